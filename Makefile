@@ -16,7 +16,7 @@ constraints:
 	.venv-dev/bin/pip freeze --exclude-editable > constraints.txt
 
 .venv/installed: EXTRAS = serve
-.venv-dev/installed: EXTRAS = serve,large,train,dev
+.venv-dev/installed: EXTRAS = serve,large,fit,train,dev
 %/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 13) else "Triton needs Python 3.11 or 3.12: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv $*

@@ -27,10 +27,10 @@ def rows(*elements):
     return table
 
 
-def fuse(*detected, known=(), size=(100, 100), gaze=None):
+def fuse(*detected, known=(), size=(100, 100), gaze=None, cover=0.0):
     frame = frame_of(*size)
     gaze = content_mask(frame, SIDE) * (1 if gaze is None else gaze)
-    return Fusion(SIDE)(gaze / gaze.sum(), rows(*detected), rows(*known), frame)
+    return Fusion(SIDE)(gaze / gaze.sum(), torch.ones_like(gaze) * cover, rows(*detected), rows(*known), frame)
 
 
 def test_no_elements():
@@ -79,6 +79,18 @@ def test_no_score_jumps_with_confidence():
     assert (shares[0], shares[-1]) == pytest.approx((0, 1), abs=1e-6)
     assert np.diff(shares).max() < 0.04
     assert np.diff(shares[20:]).max() < 0.0125
+
+
+@pytest.mark.parametrize("size", [(100, 100), (728, 90)])
+def test_captured_gaze_is_in_the_focal_tenth_and_on_an_element(size):
+    stripe = 1 + 9 * (torch.arange(SIDE) < 6) + torch.linspace(1, 0, SIDE)
+    in_focus = (stripe[:6].sum() / stripe.sum()).item()
+    assert fuse(size=size, gaze=stripe).gaze_shares[0, 1] == 0
+    assert fuse(size=size, gaze=stripe, known=[("text", (0.5, 0, 1, 1), 1)]).gaze_shares[0, 1] < 0.01
+    assert fuse(size=size, gaze=stripe, known=[("text", LEFT_HALF, 1)]).gaze_shares[0, 1] == pytest.approx(
+        in_focus, abs=0.04
+    )
+    assert fuse(("text", WHOLE, 1), size=size, cover=1).gaze_shares[0, 1] == pytest.approx(0.1, abs=1e-3)
 
 
 def test_given_boxes_replace_detections_of_their_kind_only():

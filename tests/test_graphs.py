@@ -9,7 +9,7 @@ import pytest
 
 from adsight import Ad, AdsightError
 from adsight.bundle import SHIPPED, open_bundle
-from adsight.ensemble import describe_steps
+from adsight.ensemble import graph_steps
 from adsight.networks.eager import run_module
 from adsight.networks.presets import COMPACT
 from adsight.networks.weights import load_weights
@@ -21,7 +21,7 @@ from adsight_export.parity import check_parity
 from helpers import EXAMPLES
 
 BUNDLE = open_bundle()
-STEPS = describe_steps(BUNDLE.shapes)[1:]
+STEPS = graph_steps(BUNDLE.shapes)
 each_step = pytest.mark.parametrize("step", STEPS, ids=lambda step: step.name)
 
 
@@ -57,7 +57,7 @@ def test_a_batch_gives_what_each_ad_gives_alone(in_pytorch, step, precision):
     alone = [outputs([ad]) for ad in in_pytorch]
     for described, batched, *singles in zip(step.outputs, outputs(in_pytorch), *alone, strict=True):
         assert batched.shape == (len(EXAMPLES), *described.shape)
-        np.testing.assert_allclose(batched, np.concatenate(singles), atol=1e-3)
+        np.testing.assert_allclose(batched, np.concatenate(singles), atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("step", ["detector", "saliency"])

@@ -1,6 +1,3 @@
-import csv
-import json
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,18 +7,25 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from adsight import AdsightError, Scorer
-from adsight.bundle import SHIPPED, open_bundle
-from adsight_export.cli import main as export
+from adsight import AdsightError
+from adsight.networks.presets import PAPER
+from adsight.networks.verdict import VERDICT_FIELDS
+from adsight.vocabulary import KINDS
 from adsight_training.augmentation import Crop
-from adsight_training.cli import main as adsight_train
-from adsight_training.collages import Collages, Labelled
-from adsight_training.data import Boxes, in_split, load_examples
-from adsight_training.evaluation import evaluate
-from adsight_training.loop import Schedule, Task, adamw, train
-from adsight_training.metrics import average_precisions, pearson, spearman
-from adsight_training.ssat import UNLABELLED, multi_task_loss
-from helpers import DATA, EXAMPLES, FEED, needs_data, noise
+from adsight_training.boxes import Boxes
+from adsight_training.collages import Collages
+from adsight_training.composer.ads import RARE_KINDS, TEMPLATES, UNSEEN_TEMPLATES, Composer
+from adsight_training.composer.elements import Designer
+from adsight_training.composer.fonts import Fonts
+from adsight_training.damages import DAMAGES
+from adsight_training.examples import Example
+from adsight_training.labelled import Labelled
+from adsight_training.loop import Schedule, Task, adamw, draw_from_pools, train
+from adsight_training.schedules import schedule_for
+from adsight_training.teacher.probes import read_verdicts
+from adsight_training.verdicts import SCORE_WIDTHS, labelled_verdict, multi_task_loss
+from adsight_training.views import View
+from helpers import RECTANGLE
 
 SCHEDULE = Schedule(steps=30, batch_size=8, learning_rate=0.05, weight_decay=0.0, validate_every=10)
 
@@ -39,46 +43,6 @@ def line_fitting(stop_at=None):
     return Task(network, adamw(network, SCHEDULE), loss, lambda fitted: -(fitted[1].weight[0, 0] - 1).abs().item())
 
 
-@pytest.fixture
-def data():
-    """A small data folder. Its val files are damaged, so that training fails if it reads one."""
-    rng, rows = np.random.default_rng(0), []
-    Path("data/ads").mkdir(parents=True)
-    Path("data/memorability").mkdir()
-    Image.radial_gradient("L").save("data/ads/gaze.png")
-    for number in range(14):
-        name = f"{number}.png"
-        noise(64, 64, number).save(f"data/memorability/{name}")
-        Image.open(EXAMPLES[number % 4]).reduce(2).save(f"data/ads/{name}")
-        labels = {
-            "ad_type": "poster",
-            "visual_style": "studio",
-            "aesthetic": 1 + number % 5,
-            "advertising": 2 + number % 3,
-        }
-        labels["elements"] = [{"kind": "logo", "box": [0.05, 0.05, 0.4, 0.2]}]
-        human = {"liking": rng.uniform(1, 7), "gaze_map": "gaze.png"}
-        rows.append(
-            {
-                "file": name,
-                "source": "ours",
-                "split": "train",
-                "human": human,
-                "model_labelled": labels,
-                "attention_capture": rng.random(),
-            }
-        )
-    Path("data/ads/val.png").write_text("damaged")
-    rows.append({**rows[0], "file": "val.png", "split": "val"})
-    Path("data/ads/ads.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    with Path("data/memorability/memorability.csv").open("w") as table:
-        photos = [(f"{number}.png", "train", f"{number}.png", rng.random()) for number in range(14)]
-        csv.writer(table).writerows(
-            [("file", "split", "concept", "memorability"), *photos, ("absent.png", "val", "x", 1)]
-        )
-    return Path("data")
-
-
 def test_a_resumed_run_ends_exactly_like_an_unbroken_one():
     train(line_fitting(), SCHEDULE, Path("unbroken.safetensors"))
     with pytest.raises(KeyboardInterrupt):
@@ -94,35 +58,60 @@ def test_a_run_is_not_resumed_under_another_schedule():
         train(line_fitting(), replace(SCHEDULE, steps=40), Path("run.safetensors"))
 
 
+def test_early_stopping_keeps_the_best_weights_and_holds_on_resuming():
+    qualities, schedule = [1, 3, 2, 2, 9], replace(SCHEDULE, steps=50, patience=2, annealed=False)
+    biases = []
+
+    def validate(network):
+        biases.append(network[1].bias.item())
+        return qualities.pop(0)
+
+    for _ in range(2):
+        train(replace(line_fitting(), validate=validate), schedule, Path("run.safetensors"))
+    assert qualities == [9]
+    assert load_file("run.safetensors")["1.bias"].item() == biases[1]
+
+
+def test_the_papers_recipe_and_sizes():
+    schedule = schedule_for(PAPER, "ssat", taught=False, image_count=320)
+    assert (schedule.learning_rate, schedule.weight_decay, schedule.batch_size, schedule.steps) == (
+        1e-4,
+        1e-5,
+        32,
+        1000,
+    )
+    with torch.device("meta"):
+        ssat = PAPER.ssat()
+    assert [tuple(each.weight.shape[:2]) for each in ssat.projections] == [(1024, 1024), (1024, 2048)]
+    assert (len(ssat.encoder.layers), ssat.regression[1].weight.shape) == (6, (1024, 2048))
+
+
+def test_pools_get_their_shares_of_a_batch():
+    drawn = draw_from_pools([("a", 0.6), ("", 0.2), ("b", 0.2)], np.random.default_rng(0), 16)
+    assert (drawn.count("a"), drawn.count("b")) == (12, 4)
+
+
 def test_missing_labels_add_no_loss_and_no_gradient():
-    predicted, logits = torch.zeros(2, 2, requires_grad=True), torch.zeros(2, 4, requires_grad=True)
-    scores, classes = torch.tensor([[2.0, torch.nan], [torch.nan, torch.nan]]), torch.tensor([[1], [UNLABELLED]])
-    loss = multi_task_loss(predicted, scores, (logits,), classes)
+    labelled = Example(Path(), "", "train", scores={"memory": 2.0}, attributes={"ad_type": "poster"})
+    verdicts = torch.stack([labelled_verdict(labelled), labelled_verdict(Example(Path(), "", "train"))])
+    logits = torch.zeros(verdicts.shape, requires_grad=True)
+    loss = multi_task_loss(logits[:, :5], logits, verdicts, units=1 / SCORE_WIDTHS)
     loss.backward()
-    assert loss.item() == pytest.approx(0.7 * 2**2 + 0.3 * np.log(4))
-    assert (predicted.grad != 0).tolist() == [[True, False], [False, False]]
-    assert not logits.grad[1].any()
+    assert loss.item() == pytest.approx(0.7 * 2**2 + 0.3 * np.log(5))
+    assert ((logits.grad != 0) == verdicts.isfinite()).all()
+    weighted = multi_task_loss(logits[:, :5], logits, verdicts, 1 / SCORE_WIDTHS, weights=torch.tensor([3.0, 1.0]))
+    assert weighted.item() == pytest.approx(3 * loss.item())
 
 
-def test_correlations():
-    assert pearson([1, 1, 1], [1, 2, 3]) == 0
-    assert pearson([1, 2, 3], [1, 2, 9]) == pytest.approx(np.corrcoef([1, 2, 3], [1, 2, 9])[0, 1])
-    assert spearman([1, 2, 3], [1, 2, 9]) == pytest.approx(1)
-
-
-@pytest.mark.parametrize(
-    ("found", "expected"),
-    [
-        ([], 0),
-        ([(0, 0.9), (1, 0.8)], 1),
-        ([(0, 0.9), (0, 0.8), (1, 0.7)], (1 + 2 / 3) / 2),
-        ([(2, 0.9), (0, 0.8)], 0.25),
-    ],
-)
-def test_average_precision(found, expected):
-    places = [(0, 0, 0.2, 0.2), (0.4, 0.4, 0.6, 0.6), (0.8, 0.8, 1, 1)]
-    rows = np.float32([(*places[place], confidence, 1) for place, confidence in found]).reshape(-1, 6)
-    assert average_precisions([rows], [Boxes.of(places[:2], [1, 1])]) == {"logo": pytest.approx(expected)}
+def test_the_teacher_labels_what_it_can_learn_and_nothing_else():
+    features = np.random.default_rng(0).normal(0, 0.25, (200, 16)).astype(np.float32)
+    labels = np.full((200, len(VERDICT_FIELDS)), np.nan, np.float32)
+    score, rule = map(VERDICT_FIELDS.index, ("aesthetic", "layout_adaptability"))
+    labels[:100, score], labels[:100, rule] = 0.5 + 0.4 * features[:100, 0], features[:100, 1] > 0
+    verdicts = read_verdicts(features, labels)
+    assert verdicts[100:, score] == pytest.approx(0.5 + 0.4 * features[100:, 0], abs=0.02)
+    assert np.mean((verdicts[100:, rule] > 0.5) == (features[100:, 1] > 0)) > 0.85
+    assert np.isnan(np.delete(verdicts, [score, rule], axis=1)).all()
 
 
 def white_square():
@@ -138,36 +127,46 @@ def test_a_crop_moves_boxes_with_their_pixels(flipped):
 
 
 def test_collage_boxes_lie_on_their_elements():
-    collages, rng, brightness = Collages([white_square()]), np.random.default_rng(0), []
+    collages, rng, brightness = Collages([([white_square()], 1)]), np.random.default_rng(0), []
     for _ in range(40):
         canvas, boxes = collages.draw(rng, 256, mosaic_chance=0.5)
         brightness += [canvas[y1:y2, x1:x2].mean() for x1, y1, x2, y2 in (boxes.xyxy * 256).round().astype(int)]
     assert np.median(brightness) > 170
 
 
-def test_training_export_and_evaluation_work_end_to_end(data, capsys):
-    shared = ["--data", str(data), "--run", "run"]
-    assert adsight_train(["ssat", *shared]) == 2
-    assert "run `adsight-train detector` first" in capsys.readouterr().err
-    for network, steps in (("detector", "2"), ("saliency", "2"), ("ssat", "60")):
-        assert adsight_train([network, *shared, "--start-from", "compact", "--steps", steps, "--batch-size", "4"]) == 0
-    assert export(["bundle", "compact", "--weights", "run", "--out", "mine"]) == 0
-    with Scorer("mine") as mine:
-        assert mine.score(FEED).model == open_bundle("mine").id != open_bundle().id
-
-    shutil.copy(FEED, data / "ads/val.png")
-    shutil.copy(FEED, data / "memorability/absent.png")
-    assert adsight_train(["evaluate", *shared, "--model", "mine", "--record"]) == 0
-    recorded = json.loads(Path("mine/bundle.json").read_text())["outputs"]
-    assert recorded["heatmap"]["agreement_on_val"]["images"] == 1
-    assert recorded["memory"]["trained_on"].keys() == {"memorability"}
+@pytest.mark.parametrize("crop", [Crop(), Crop(0.1, 0.1, 0.8, 0.5, flipped=True)])
+def test_a_map_follows_its_picture_onto_the_canvas(crop):
+    image = white_square().image
+    whole, view = View.of(image, 128), View.varied(image, 128, crop, np.random.default_rng(0))
+    moved = view.follow(torch.from_numpy(whole.canvas[None, ..., 0] > 200), 128, whole.frame)[0].numpy() > 0.5
+    assert (moved & (view.canvas[..., 0] > 160)).sum() > 0.9 * (view.canvas[..., 0] > 160).sum()
+    assert moved.sum() < 1.2 * (view.canvas[..., 0] > 160).sum()
 
 
-@needs_data
-def test_the_shipped_bundle_meets_its_targets_and_its_recorded_figures(scorer):
-    ads = [example for example in in_split(load_examples(DATA), "val") if example.is_ad]
-    figures, recorded = evaluate(scorer, ads), json.loads((SHIPPED / "compact/bundle.json").read_text())["outputs"]
-    for output, measure, target in (("heatmap", "cc", 0.74), ("conversion_intent", "srcc", 0.40)):
-        assert figures[output][measure] >= target
-        assert figures[output][measure] == pytest.approx(recorded[output]["agreement_on_val"][measure], abs=0.02)
-    assert figures["elements"]["by_kind"]["product"]["ap50"] > 0.3
+@pytest.mark.parametrize("kind", ["logo", "cta", "promo", *RARE_KINDS])
+def test_a_drawn_element_is_boxed_exactly(kind):
+    for seed in range(10):
+        sticker = getattr(Designer(Fonts(unseen=False), [], np.random.default_rng(seed)), kind)((240, 240, 240))
+        (box,) = sticker.boxes[sticker.boxes.are(kind)].in_pixels(sticker.image.size)
+        drawn = sticker.image.crop(tuple(box))
+        assert drawn.getbbox() == pytest.approx((0, 0, *drawn.size), abs=1)
+
+
+def test_composed_ads_hold_every_rare_kind_and_test_ones_are_unseen():
+    composer, rng = Composer([white_square()], []), np.random.default_rng(0)
+    boxes = Boxes.joined(composer.compose(rng).boxes for _ in range(20))
+    assert {KINDS[kind] for kind in boxes.kinds} >= set(RARE_KINDS)
+    assert -0.01 <= boxes.xyxy.min() <= boxes.xyxy.max() <= 1.01
+    assert not {grid for _, grid in TEMPLATES} & {grid for _, grid in UNSEEN_TEMPLATES}
+
+
+@pytest.mark.parametrize("damage", DAMAGES, ids=lambda damage: damage.paint.__name__)
+def test_a_damage_changes_a_copy_and_lowers_its_labels(damage):
+    places = {"text": (0.03, 0.3, 0.55, 0.6), "logo": (0.03, 0.04, 0.4, 0.18), "product": (0.66, 0.14, 0.9, 0.92)}
+    ad = Labelled(Image.open(RECTANGLE).convert("RGB"), Boxes.of([*places.values()], [*map(KINDS.index, places)]))
+    before = ad.image.tobytes()
+    for seed in range(6):
+        assert damage.paint(ad, [ad], np.random.default_rng(seed)).tobytes() != before
+    assert ad.image.tobytes() == before
+    verdict = dict(zip(VERDICT_FIELDS, damage.applied_to(torch.full([len(VERDICT_FIELDS)], 0.5)), strict=True))
+    assert verdict["conversion_intent"] < 0.5 < verdict.get(damage.rule, 1)

@@ -14,6 +14,10 @@ BACKGROUND_WEIGHT = 0.3
 GAUSSIAN_WINDOW = 13
 GAUSSIAN_SIGMA = 2.3  # The paper names only the window; this is OpenCV's sigma for it.
 
+FOCAL_SHARE = 0.1
+# For "is this gaze on an element", the U-Net's cover map is right more often than the detector's boxes.
+COVER_WEIGHT = 0.75
+
 LISTED_CONFIDENCE = 0.3
 # A box fades into the masks around the confidence at which it is listed, so that scores do not jump there.
 FADE_CONFIDENCE = (0.05, 0.55)
@@ -21,6 +25,9 @@ FADE_CONFIDENCE = (0.05, 0.55)
 
 class Fused(NamedTuple):
     attention_maps: Tensor
+    gaze_shares: Tensor
+    gaze_map: Tensor
+    layout: Tensor
     brand_attention: Tensor
     heatmap: Tensor
     element_count: Tensor
@@ -35,8 +42,8 @@ class Fusion(nn.Module):
         super().__init__()
         self.side = map_side
 
-    def forward(self, gaze: Tensor, detections: Tensor, given: Tensor, frame: Tensor) -> Fused:
-        """`gaze` is (B, M, M); `detections` and the caller's `given` elements are rows as `Detector` writes them."""
+    def forward(self, gaze: Tensor, cover: Tensor, detections: Tensor, given: Tensor, frame: Tensor) -> Fused:
+        """`gaze` and `cover` are (B, M, M); `detections` and the caller's `given` are rows like `Detector`'s."""
         boxes, confidence, kinds = merge_elements(detections, given, frame)
         rows, columns = self._box_axes(boxes, frame)
         fade = ramp(confidence, *FADE_CONFIDENCE)
@@ -46,17 +53,27 @@ class Fusion(nn.Module):
 
         brand_weights = gaze.new_tensor([float(kind in BRAND_KINDS) for kind in KINDS])[kinds]
         social_weights = gaze.new_tensor([SOCIAL_WEIGHTS.get(kind, 0.0) for kind in KINDS])[kinds]
-        saliency = smooth_and_normalise(weight_by_elements(gaze, union(fade)))
+        element_mask = union(fade)
+        saliency = smooth_and_normalise(weight_by_elements(gaze, element_mask))
         social = social_map(union(fade * social_weights), frame) * content_mask(frame, self.side)
 
+        on_element = element_mask.lerp(cover, COVER_WEIGHT).maximum(union(confidence.floor()))
+        on_brand = (gaze * union(brand_fade(confidence) * brand_weights)).sum(dim=(1, 2)).clamp(0, 1)[:, None]
+        heatmap = without_padding(gaze, frame)
+        captured = captured_share(heatmap, over_image(on_element * content_mask(frame, self.side), frame))
+
         listed = (confidence >= LISTED_CONFIDENCE).to(gaze.dtype)
+        pixel_boxes = to_image(boxes, frame) * listed[..., None]
         return Fused(
             attention_maps=torch.stack([saliency, social], dim=1),
-            brand_attention=(gaze * union(brand_fade(confidence) * brand_weights)).sum(dim=(1, 2)).clamp(0, 1)[:, None],
-            heatmap=without_padding(gaze, frame),
+            gaze_shares=torch.cat([on_brand, captured], dim=1),
+            gaze_map=heatmap.relu(),  # Two outputs of a graph cannot be the same tensor.
+            layout=torch.cat([pixel_boxes, torch.stack([confidence * listed, kinds * listed], dim=2)], dim=2),
+            brand_attention=on_brand,
+            heatmap=heatmap,
             element_count=listed.sum(dim=1, keepdim=True).int(),
             element_kinds=(kinds * listed).int(),
-            element_boxes=to_image(boxes, frame) * listed[..., None],
+            element_boxes=pixel_boxes,
             element_confidences=confidence * listed,
             element_attention=(rows @ gaze * columns).sum(dim=2).clamp(0, 1) * listed,
         )
@@ -124,10 +141,24 @@ def social_map(element_weights: Tensor, frame: Tensor) -> Tensor:
     return element_weights * position_weight(frame, element_weights.shape[1]) / max(SOCIAL_WEIGHTS.values())
 
 
+def captured_share(heatmap: Tensor, on_element: Tensor) -> Tensor:
+    """(B, 1): the share of gaze that is both in the tenth of the image with most gaze and on an element."""
+    stride = max(1, heatmap.shape[1] // 64)  # TensorRT's top-K takes a K of up to 3,840.
+    gaze, on_element = (each[:, ::stride, ::stride].flatten(1) for each in (heatmap, on_element))
+    focal, cells = gaze.topk(round(FOCAL_SHARE * gaze.shape[1]))
+    return (focal * on_element.gather(1, cells)).sum(dim=1, keepdim=True) / gaze.sum(dim=1, keepdim=True)
+
+
 def without_padding(gaze: Tensor, frame: Tensor) -> Tensor:
-    """Resamples gaze on the canvas to a grid of the same size that spans the image and sums to 1."""
-    side = gaze.shape[1]
-    centres = cell_centres(side, gaze)
+    """Gaze on a grid that spans the image, summing to 1."""
+    stretched = over_image(gaze, frame)
+    return stretched / stretched.sum(dim=(1, 2), keepdim=True)
+
+
+def over_image(maps: Tensor, frame: Tensor) -> Tensor:
+    """Resamples maps that are 0 in the canvas's padding to a grid of the same size that spans the image."""
+    side = maps.shape[1]
+    centres = cell_centres(side, maps)
 
     def interpolation(start: Tensor, extent: Tensor, cover: Tensor) -> Tensor:
         samples = start[:, None] + extent[:, None] * centres
@@ -137,5 +168,4 @@ def without_padding(gaze: Tensor, frame: Tensor) -> Tensor:
 
     rows, columns = content_axes(frame, side)
     across = interpolation(frame[:, 0], frame[:, 2], columns).transpose(1, 2)
-    stretched = interpolation(frame[:, 1], frame[:, 3], rows) @ gaze @ across
-    return stretched / stretched.sum(dim=(1, 2), keepdim=True)
+    return interpolation(frame[:, 1], frame[:, 3], rows) @ maps @ across

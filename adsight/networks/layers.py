@@ -1,7 +1,19 @@
 """Small parts that the networks share."""
 
 import torch
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
+from torch.nn import functional
+
+
+def canvas_pixels(canvas: Tensor, side: int) -> Tensor:
+    """uint8 canvases (B, S, S, 3) as floats (B, 3, side, side), still from 0 to 255."""
+    return functional.interpolate(canvas.float().permute(0, 3, 1, 2), (side, side), mode="bilinear")
+
+
+def as_in_imagenet(pixels: Tensor) -> Tensor:
+    mean, spread = (pixels.new_tensor(each)[:, None, None] for each in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
+    return (pixels - 255 * mean) / (255 * spread)
 
 
 def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:

@@ -8,8 +8,8 @@ from adsight.bundle import TOWER
 from adsight.errors import AdsightError
 from adsight.networks.detector import Detector
 from adsight.networks.fusion import Fusion
-from adsight.networks.saliency import ResNetSaliency, Saliency, TowerSaliency
-from adsight.networks.ssat import Ssat
+from adsight.networks.saliency import PaperSaliency, ResNetSaliency, Saliency, TowerSaliency
+from adsight.networks.ssat import PaperSsat, SharedSsat, Ssat
 from adsight.shapes import Shapes
 
 
@@ -18,12 +18,15 @@ class Preset:
     name: str
     shapes: Shapes
     yolo: str
-    saliency_class: type[ResNetSaliency | TowerSaliency]
+    saliency_class: type[ResNetSaliency | TowerSaliency | PaperSaliency]
     encoder: str
     """The model hub's name for the pretrained encoder."""
     decoder_width: int
-    attention_width: int
     encoder_layers: int
+
+    @property
+    def follows_the_paper(self) -> bool:
+        return self.saliency_class is PaperSaliency
 
     def detector(self) -> Detector:
         return Detector(self.yolo, self.shapes.max_elements)
@@ -34,8 +37,10 @@ class Preset:
     def fusion(self) -> Fusion:
         return Fusion(self.shapes.map_side)
 
-    def ssat(self) -> Ssat:
-        return Ssat(self.shapes, self.attention_width, self.encoder_layers)
+    def ssat(self, pretrained: bool = False) -> Ssat:
+        if self.follows_the_paper:
+            return PaperSsat(self.shapes, self.encoder, self.encoder_layers, pretrained)
+        return SharedSsat(self.shapes, self.decoder_width // 4, self.encoder_layers)
 
     def networks(self) -> dict[str, nn.Module]:
         """Untrained modules, by the name of their step."""
@@ -51,23 +56,39 @@ COMPACT = Preset(
         feature_side=8,
         stage3_channels=256,
         stage4_channels=512,
-        embedding_size=256,
+        embedding_size=512,
     ),
     yolo="yolov8n",
     saliency_class=ResNetSaliency,
     encoder="resnet18.a1_in1k",
     decoder_width=64,
-    attention_width=16,
     encoder_layers=2,
 )
 LARGE = replace(
     COMPACT,
     name="large",
-    shapes=replace(COMPACT.shapes, map_side=56, feature_side=7, stage3_channels=768, stage4_channels=768),
+    shapes=replace(COMPACT.shapes, map_side=56, feature_side=7, stage3_channels=1536, stage4_channels=768),
     saliency_class=TowerSaliency,
     encoder=TOWER,
 )
-PRESETS = {preset.name: preset for preset in (COMPACT, LARGE)}
+PAPER = Preset(
+    "paper",
+    Shapes(
+        canvas_side=640,
+        map_side=256,
+        max_elements=64,
+        feature_side=7,
+        stage3_channels=0,
+        stage4_channels=0,
+        embedding_size=2048,
+    ),
+    yolo="yolov8n",
+    saliency_class=PaperSaliency,
+    encoder="resnet50.a1_in1k",
+    decoder_width=256,
+    encoder_layers=6,
+)
+PRESETS = {preset.name: preset for preset in (COMPACT, LARGE, PAPER)}
 
 
 def find_preset(name: str) -> Preset:

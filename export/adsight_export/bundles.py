@@ -1,6 +1,7 @@
 """Builds a bundle from trained weights."""
 
 import functools
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,14 +9,15 @@ import onnx
 from tqdm import tqdm
 
 from adsight.ads import Ad
-from adsight.bundle import seal_bundle
-from adsight.ensemble import Tensors, describe_steps
+from adsight.bundle import MANIFEST, NORMS_FILE, open_bundle, seal_bundle
+from adsight.ensemble import Tensors, graph_steps
 from adsight.errors import AdsightError, ScoringError
 from adsight.networks.eager import run_module
 from adsight.networks.presets import Preset
 from adsight.networks.weights import load_weights
 from adsight.pipeline import run_steps
 from adsight.preprocess import preprocess
+from adsight.vocabulary import SCORE_RANGES
 from adsight_export.calibration import Calibration
 from adsight_export.graphs import export_graph
 from adsight_export.parity import Gap, check_parity
@@ -33,7 +35,7 @@ def build_bundle(preset: Preset, weights: Path, ads: Sequence[str], folder: Path
         load_weights(network, name, weights)
         # Rounded as the graphs store them, so that the comparison sees the export's faults alone.
         network.half().float().eval()
-    steps = describe_steps(preset.shapes)[1:]
+    steps = graph_steps(preset.shapes)
     eager = [functools.partial(run_module, networks[step.name], step) for step in steps]
 
     samples = [_preprocessed(ad, preset) for ad in ads[:: -(-len(ads) // MAX_ADS)]]
@@ -47,7 +49,12 @@ def build_bundle(preset: Preset, weights: Path, ads: Sequence[str], folder: Path
     for step in tqdm(steps, "export"):
         graph = export_graph(networks[step.name], step, checked[0], calibration.ranges(step.name))
         onnx.save(graph, folder / f"{step.name}.onnx")
-    return check_parity(seal_bundle(folder, preset.name, preset.shapes), checked)
+    quantiles = networks["ssat"].get_buffer("quantiles").double().round(decimals=4).tolist()
+    percentiles = dict(zip(SCORE_RANGES, quantiles, strict=True))
+    fitted = open_bundle(weights.resolve()).fitted if (weights / MANIFEST).exists() else ()
+    if (weights / NORMS_FILE).exists():
+        shutil.copyfile(weights / NORMS_FILE, folder / NORMS_FILE)
+    return check_parity(seal_bundle(folder, preset.name, preset.shapes, percentiles, fitted), checked)
 
 
 def _preprocessed(ad: str, preset: Preset) -> Tensors:

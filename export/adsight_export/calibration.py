@@ -12,7 +12,7 @@ from torch import Tensor, nn
 # rounding would reach boxes and maps unsmoothed.
 INT8_LAYERS = {
     "detector": r"yolo\.model\.(?!22\.dfl).*\.conv",
-    "saliency": r"encoder\.(conv|layer)\d.*|decoder\.(skips|at_stride).*",
+    "saliency": r"encoder\.(conv|layer)\d.*|decoders\.\d\.(skips|at_stride|levels).*",
 }
 # A few ads have far larger peaks than the rest; covering those would coarsen every other ad.
 COVERED_PERCENT = 75

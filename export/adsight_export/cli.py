@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from adsight.bundle import TOWER, open_bundle, preset_folder, shipped_presets, ships_whole
+from adsight.bundle import PRESET_NAMES, TOWER, open_bundle, preset_folder, shipped_presets, ships_whole
 from adsight.command_line import add_settings_options, chosen_settings, run_command
 from adsight.ensemble import GRAPH_STEPS
 from adsight.errors import AdsightError
@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     bundle = commands.add_parser("bundle", help="build a preset's bundle, from the shipped weights or from your own")
-    bundle.add_argument("preset", choices=shipped_presets(), metavar="PRESET", help="one of: %(choices)s")
+    bundle.add_argument("preset", choices=PRESET_NAMES, metavar="PRESET", help="one of: %(choices)s")
     bundle.add_argument(
         "--tower", type=Path, metavar="DIR", help=f"for large: a copy of {TOWER} (default: download it)"
     )
@@ -64,6 +64,8 @@ def _bundle(arguments: argparse.Namespace) -> None:
     preset, weights = arguments.preset, arguments.weights
     if (arguments.ads and not weights) or (arguments.tower and (weights or ships_whole(preset))):
         raise AdsightError("--ads goes with --weights, and --tower with the shipped heads of large")
+    if not weights and preset not in shipped_presets():
+        raise AdsightError(f"{preset} ships no weights; give --weights a run of `adsight-train`")
     completes_preset = not (weights or arguments.out or ships_whole(preset))
     out = preset_folder(preset) if completes_preset else arguments.out or Path(f"{preset}-bundle")
     if not (completes_preset and out.exists()):

@@ -36,7 +36,9 @@ def export_graph(network: nn.Module, step: Step, sample: Tensors, ranges: dict[s
 def _trace(network: nn.Module, step: Step, sample: Tensors) -> onnx.ModelProto:
     # An example of one would fix the batch size.
     inputs = tuple(torch.from_numpy(sample[tensor.name].repeat(3, axis=0)) for tensor in step.inputs)
-    batch = torch.export.Dim("batch")
+    batch, shapes = torch.export.Dim("batch"), torch.export.ShapesCollection()
+    for tensor in inputs:
+        shapes[tensor] = {0: batch}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
@@ -44,7 +46,7 @@ def _trace(network: nn.Module, step: Step, sample: Tensors) -> onnx.ModelProto:
             inputs,
             input_names=[tensor.name for tensor in step.inputs],
             output_names=[tensor.name for tensor in step.outputs],
-            dynamic_shapes=tuple({0: batch} for _ in inputs),
+            dynamic_shapes=shapes.dynamic_shapes(network, inputs),
             opset_version=OPSET,
             optimize=False,
             verbose=False,

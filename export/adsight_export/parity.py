@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from adsight.bundle import Bundle
-from adsight.ensemble import Tensors, describe_steps
+from adsight.ensemble import Tensors, graph_steps
 from adsight.errors import AdsightError
 from adsight.pipeline import run_steps
 from adsight.runtimes import load_graph
@@ -34,7 +34,7 @@ def check_parity(bundle: Bundle, expected: list[Tensors]) -> list[Gap]:
     gaps = []
     for runtime, precision in itertools.product(RUNTIMES, PRECISIONS):
         settings = Settings(str(bundle.folder), runtime, precision)
-        graphs = [load_graph(bundle, step, settings) for step in describe_steps(bundle.shapes)[1:]]
+        graphs = [load_graph(bundle, step, settings) for step in graph_steps(bundle.shapes)]
         by_ad = [_differences(reference, run_steps(graphs, reference)) for reference in expected]
         for output in by_ad[0]:
             values = [differences[output] for differences in by_ad]
@@ -48,11 +48,12 @@ def check_parity(bundle: Bundle, expected: list[Tensors]) -> list[Gap]:
 
 def _differences(expected: Tensors, actual: Tensors) -> dict[str, float]:
     def gap(name: str) -> np.ndarray:
-        return np.abs(expected[name] - actual[name])
+        """An output without labels is NaN in both."""
+        return np.where(np.isnan(expected[name]) & np.isnan(actual[name]), 0, np.abs(expected[name] - actual[name]))
 
     return {
         **{name: gap(name).item() / (high - low) for name, (low, high) in SCORE_RANGES.items()},
         # For a distribution: the share of it that moved.
         **{name: gap(name).sum() / 2 for name in ("heatmap", *ATTRIBUTE_LABELS)},
-        "element_confidences": gap("element_confidences").mean(),
+        **{name: gap(name).mean() for name in ("element_confidences", "rule_failure")},
     }

@@ -8,11 +8,15 @@ from pathlib import Path
 from adsight.errors import AdsightError
 
 
+def check_free(out: Path) -> None:
+    if out.exists() and any(out.iterdir()):
+        raise AdsightError(f"{out} is not empty; remove it, or name a new folder with --out")
+
+
 @contextmanager
 def staged(out: Path) -> Iterator[Path]:
     """A folder that becomes `out` if the block succeeds. It never replaces anything."""
-    if out.exists() and any(out.iterdir()):
-        raise AdsightError(f"{out} is not empty; remove it, or name a new folder with --out")
+    check_free(out)
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as parent:

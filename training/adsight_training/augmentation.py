@@ -2,12 +2,13 @@
 
 import io
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from adsight.geometry import area
-from adsight_training.data import Boxes
+from adsight_training.boxes import Boxes
 
 MIN_VISIBLE_SHARE = 0.3
 
@@ -23,7 +24,9 @@ class Crop:
     flipped: bool = False
 
     @classmethod
-    def random(cls, rng: np.random.Generator, width: float, height: float, flip_chance: float = 0.5) -> "Crop":
+    def random(cls, rng: np.random.Generator, extent: Any, flip_chance: float = 0.5) -> "Crop":
+        """`extent` is its width and height."""
+        width, height = extent
         left, top = rng.uniform(0, 1 - width), rng.uniform(0, 1 - height)
         return cls(left, top, width, height, rng.random() < flip_chance)
 
@@ -48,6 +51,11 @@ def relit(image: Image.Image, rng: np.random.Generator, strength: float) -> Imag
     for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
         image = enhancer(image).enhance(1 + rng.uniform(-strength, strength))
     return image
+
+
+def noisy(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    grain = rng.standard_normal((image.height, image.width, 3), np.float32) * rng.uniform(1, 5)
+    return Image.fromarray((np.asarray(image) + grain).clip(0, 255).astype(np.uint8))
 
 
 def recoloured(image: Image.Image, rng: np.random.Generator) -> Image.Image:

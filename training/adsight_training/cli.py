@@ -1,16 +1,19 @@
 """The `adsight-train` command."""
 
 import argparse
-from collections.abc import Sequence
+import importlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from adsight.bundle import DEFAULT_MODEL
+from adsight.bundle import DEFAULT_MODEL, PRESET_NAMES
 from adsight.command_line import add_settings_options, run_command
 
-NETWORKS = {
+TRAINING = {
     "detector": "train YOLOv8 on element boxes",
     "saliency": "train the U-Net on eye tracking",
-    "ssat": "train the scores and attributes, after the other two",
+    "ssat": "train the scores, attributes and rules, after the other two",
+    "all": "train those three in turn, then export and calibrate the bundle",
+    "ablate": "train SSAT without each of its parts, and print what that costs on val",
 }
 
 
@@ -20,35 +23,74 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="command")
     shared = argparse.ArgumentParser(add_help=False)
-    shared.add_argument("--data", type=Path, required=True, metavar="DIR", help="the labelled data (docs/training.md)")
     shared.add_argument(
-        "--run",
-        dest="run_folder",
+        "--data", type=Path, required=True, metavar="PATH", help="a manifest or a data folder (docs/training.md)"
+    )
+    shared.add_argument(
+        "--cache",
         type=Path,
-        default=Path("runs/compact"),
+        default=Path("runs/cache"),
         metavar="DIR",
-        help="weights, checkpoints and caches (default: %(default)s)",
+        help="OCR and features, which runs can share (default: %(default)s)",
     )
 
-    for name, summary in NETWORKS.items():
-        network = commands.add_parser(name, parents=[shared], help=summary)
-        network.add_argument("--preset", default=DEFAULT_MODEL, help="default: %(default)s")
-        network.add_argument(
-            "--start-from", metavar="M", help="a preset or a bundle folder whose weights to train further"
+    for name, summary in TRAINING.items():
+        command = commands.add_parser(name, parents=[shared], help=summary)
+        command.add_argument("--preset", choices=PRESET_NAMES, default=DEFAULT_MODEL, help="default: %(default)s")
+        command.add_argument(
+            "--run", dest="run_folder", type=Path, metavar="DIR", help="weights and checkpoints (default: runs/PRESET)"
         )
+        command.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="default: %(default)s")
         for option in ("--steps", "--batch-size", "--threads"):
-            network.add_argument(option, type=positive_integer, metavar="N")
-        network.add_argument("--seed", type=int, metavar="N")
-        network.set_defaults(run=_train)
+            command.add_argument(option, type=positive_integer, metavar="N")
+        command.add_argument("--seed", type=int, metavar="N")
+        if name == "ablate":
+            command.set_defaults(run=_later("ablate"), start_from=None, teacher=None)
+            continue
+        command.add_argument("--start-from", metavar="M", help="a preset or a bundle whose weights to train further")
+        command.add_argument(
+            "--teacher", type=Path, metavar="DIR", help="a run of large, with a detector and a U-Net, to learn from"
+        )
+        command.set_defaults(run=_later("train_all" if name == "all" else "train_network"))
+        if name == "all":
+            command.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the bundle")
+
+    calibrate = commands.add_parser(
+        "calibrate", parents=[shared], help="store in a bundle the thresholds and targets that explaining needs"
+    )
+    add_settings_options(calibrate)
+    calibrate.set_defaults(run=_later("calibrate"))
 
     evaluate = commands.add_parser(
         "evaluate", parents=[shared], help="print a bundle's agreement with the labels as JSON"
     )
     evaluate.add_argument("--split", choices=("val", "holdout"), default="val", help="default: %(default)s")
     evaluate.add_argument("--record", action="store_true", help="also store the figures in the bundle's bundle.json")
+    evaluate.add_argument("--ocr", action="store_true", help="read the ads' text, to assess copywriting_tone too")
+    evaluate.add_argument("--pictures", type=Path, metavar="DIR", help="also draw Grad-CAM and attention rollout there")
     add_settings_options(evaluate)
-    evaluate.set_defaults(run=_evaluate)
+    evaluate.set_defaults(run=_later("evaluate"))
+    _define_fit(commands.add_parser("fit", help="add a score that is fitted to your own clicks or conversions"))
     return run_command(parser, argv)
+
+
+def _define_fit(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Exits 0 with a new bundle, 1 if the fit is no better than chance, 2 on a wrong call."
+    parser.add_argument(
+        "table", type=Path, metavar="FILE", help="CSV or xlsx with an outcome for each ad (docs/fitting.md)"
+    )
+    parser.add_argument("--name", required=True, help="of the new score, such as ctr")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the bundle")
+    parser.add_argument("--images", type=Path, metavar="DIR", help="match ad ids or names to the file names in here")
+    columns = parser.add_argument_group(
+        "columns", "Usual headers are found. Name any other, or `none` to leave one out."
+    )
+    for role in ("image", "value", "successes", "trials", "group", "date"):
+        columns.add_argument(f"--{role}", metavar="HEADER")
+    columns.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or , where the numbers leave it open")
+    columns.add_argument("--date-order", choices=("day-first", "month-first"), help="where the dates leave it open")
+    add_settings_options(parser)
+    parser.set_defaults(run=_later("fit", "fitting.command"), extra="fit")
 
 
 def positive_integer(text: str) -> int:
@@ -57,14 +99,6 @@ def positive_integer(text: str) -> int:
     return int(text)
 
 
-# These import torch late, so that --help is quick and a missing extra gets its install command.
-def _train(arguments: argparse.Namespace) -> None:
-    from adsight_training.commands import train_network
-
-    train_network(arguments)
-
-
-def _evaluate(arguments: argparse.Namespace) -> None:
-    from adsight_training.commands import evaluate
-
-    evaluate(arguments)
+def _later(name: str, module: str = "commands") -> Callable[[argparse.Namespace], None]:
+    """Imports torch only once a command runs, so that --help is quick and a missing extra gets its install command."""
+    return lambda arguments: getattr(importlib.import_module(f"adsight_training.{module}"), name)(arguments)

@@ -1,93 +1,80 @@
-"""Trains the U-Net's decoder on eye tracking, over cached features of the frozen encoder."""
-
-import functools
-from pathlib import Path
+"""Trains the U-Net: on eye tracking and element boxes and, with a teacher, on everything that it says of an image."""
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
 from adsight.networks.fusion import without_padding
 from adsight.networks.layers import content_mask
-from adsight.networks.saliency import Saliency
-from adsight.shapes import Shapes
-from adsight_training.augmentation import Crop, relit, worn
-from adsight_training.data import Example
-from adsight_training.features import ENCODER_BATCH, batched, cached_views, letterboxed
-from adsight_training.loop import Schedule, Task, adamw, mixed_precision
+from adsight.networks.saliency import Saliency, decode
+from adsight_training.devices import batch_for, mixed_precision
+from adsight_training.encodings import Encodings
+from adsight_training.examples import Example
+from adsight_training.lessons import Lesson, Lessons
+from adsight_training.loop import Schedule, Task, adamw
 from adsight_training.metrics import gaze_cc
-
-STAGES = ("stage1", "stage2", "stage3", "stage4")
 
 
 def saliency_task(
-    saliency: Saliency, shapes: Shapes, tracked: list[Example], schedule: Schedule, run: Path
+    saliency: Saliency,
+    lessons: Lessons,
+    holdout: list[Example],
+    schedule: Schedule,
+    encodings: Encodings | None = None,
+    mimicry: nn.Module | None = None,
 ) -> Task[nn.ModuleDict]:
-    saliency.encoder.eval()
-    saliency.to(memory_format=torch.channels_last)
-    compute = functools.partial(_features, saliency, shapes, schedule.views_per_ad)
-    examples = list(
-        zip(tracked, cached_views(tracked, compute, saliency.encoder, schedule, run / "gaze-features"), strict=True)
-    )
-    training = [view for example, views in examples if example.split == "train" for view in views]
-    holdout = [(views[0], example.gaze()) for example, views in examples if example.split == "holdout"]
+    """With `encodings`, the encoder is frozen. `mimicry` is a loss on its stages, with weights of its own."""
+    trained = nn.ModuleDict({"decoders": saliency.decoders})
+    if not encodings:
+        trained["encoder"] = saliency.encoder
+    if mimicry:
+        trained["mimicry"] = mimicry
+    checks = [(lessons.plain(example), example.gaze()) for example in holdout]
+
+    def run(networks: nn.ModuleDict, batch: list[Lesson]) -> tuple[list[Tensor], Tensor, Tensor, Tensor]:
+        frames = batch_for(networks, [lesson.view.frame for lesson in batch])
+        if encodings:
+            rows = zip(*(lesson.stages(encodings) for lesson in batch), strict=True)
+            stages = [batch_for(networks, each).contiguous(memory_format=torch.channels_last) for each in rows]
+        with mixed_precision(networks):
+            if not encodings:
+                canvases = batch_for(networks, [lesson.view.canvas for lesson in batch])
+                stages = networks["encoder"](saliency.encoder_input(canvases))
+            return stages, frames, *decode(networks["decoders"].children(), stages, frames)
 
     def loss(rng: np.random.Generator, _: float) -> Tensor:
-        batch = [training[index] for index in rng.integers(len(training), size=schedule.batch_size)]
-        *stages, frames, measured = batched(batch, *STAGES, "frame", "gaze")
-        with mixed_precision():
-            gaze = saliency.decoder([stage.contiguous(memory_format=torch.channels_last) for stage in stages], frames)
-        return gaze_loss(gaze, measured, content_mask(frames, shapes.map_side))
+        batch = lessons.draw(rng, schedule.batch_size)
+        stages, frames, gaze, cover = run(trained, batch)
+        mask = content_mask(frames, gaze.shape[2])
+        total = mimicry(saliency.for_ssat(stages), frames, batch) if mimicry else frames.new_zeros(())
+        for name, predicted, error in (("gaze", gaze, gaze_loss), ("cover", cover, cover_loss)):
+            if rows := [index for index, lesson in enumerate(batch) if name in lesson.targets]:
+                wanted = batch_for(trained, [batch[index].targets[name] for index in rows])
+                total = total + error(predicted[:, rows], wanted, mask[rows])
+        return total
 
     def validate(candidate: nn.ModuleDict) -> float:
         agreement = []
-        for view, measured in holdout:
-            *stages, frame = batched([view], *STAGES, "frame")
-            agreement.append(gaze_cc(without_padding(candidate["decoder"](stages, frame), frame)[0].numpy(), measured))
+        for lesson, measured in checks:
+            _, frame, gaze, _ = run(candidate, [lesson])
+            agreement.append(gaze_cc(without_padding(gaze.mean(dim=0), frame)[0].cpu().numpy(), measured))
         return float(np.mean(agreement))
 
-    trained = nn.ModuleDict({"decoder": saliency.decoder})
-    return Task(trained, adamw(trained, schedule), loss, validate, saliency.encoder.state_dict(prefix="encoder."))
+    def weights(state: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {name: state.get(name, value) for name, value in saliency.state_dict().items()}
+
+    return Task(trained, adamw(trained, schedule), loss, validate, weights)
 
 
 def gaze_loss(predicted: Tensor, measured: Tensor, mask: Tensor) -> Tensor:
     """KL divergence minus twice the correlation, both over the image and not its padding."""
-    predicted, measured, mask = (each.flatten(1) for each in (predicted, measured, mask))
-    divergence = (measured * ((measured + 1e-9).log() - (predicted + 1e-9).log())).sum(dim=1)
-    uniform = mask / mask.sum(dim=1, keepdim=True)
-    return (divergence - 2 * functional.cosine_similarity(predicted - uniform, measured - uniform)).mean()
+    predicted, measured, mask = (each.flatten(-2) for each in (predicted, measured, mask))
+    divergence = (measured * ((measured + 1e-9).log() - (predicted + 1e-9).log())).sum(dim=-1)
+    uniform = mask / mask.sum(dim=-1, keepdim=True)
+    return (divergence - 2 * functional.cosine_similarity(predicted - uniform, measured - uniform, dim=-1)).mean()
 
 
-def _features(
-    saliency: Saliency, shapes: Shapes, views: int, examples: list[Example], rng: np.random.Generator
-) -> dict[str, Tensor]:
-    images, maps = zip(*(_varied(example, rng, index) for example in examples for index in range(views)), strict=True)
-    canvases, frames = letterboxed([*images], shapes.canvas_side)
-    with mixed_precision():
-        batches = [saliency.encode(batch)[0] for batch in canvases.split(ENCODER_BATCH)]
-    stages = {name: torch.cat(parts).half() for name, parts in zip(STAGES, zip(*batches, strict=True), strict=True)}
-    gaze = torch.stack([_on_canvas(measured, frame, shapes) for measured, frame in zip(maps, frames, strict=True)])
-    return {**stages, "frame": frames, "gaze": gaze}
-
-
-def _varied(example: Example, rng: np.random.Generator, index: int) -> tuple[Image.Image, Image.Image]:
-    """The tracked ads are all square, so some views are cut to the shapes of feeds, stories and banners."""
-    if index % 4 == 0:
-        crop = Crop(flipped=index > 0)
-    elif index % 4 == 2 or index > 6:
-        crop = Crop.random(rng, *rng.permutation([1, rng.uniform(0.12, 0.8)]))
-    else:
-        crop = Crop.random(rng, *rng.uniform(0.8, 1, 2))
-    image = crop.of_image(example.image())
-    return worn(relit(image, rng, 0.15), rng) if index else image, crop.of_image(example.gaze())
-
-
-def _on_canvas(gaze: Image.Image, frame: Tensor, shapes: Shapes) -> Tensor:
-    left, top, width, height = (frame[:4] * shapes.canvas_side).round().int().tolist()
-    placed = Image.new("F", (shapes.canvas_side,) * 2)
-    placed.paste(gaze.resize((width, height), Image.Resampling.BILINEAR), (left, top))
-    cells = torch.tensor(np.asarray(placed.resize((shapes.map_side,) * 2, Image.Resampling.BOX))).relu()
-    cells += 1e-6 * content_mask(frame[None], shapes.map_side)[0]  # A strip of an ad may hold no gaze at all.
-    return cells / cells.sum()
+def cover_loss(predicted: Tensor, covered: Tensor, mask: Tensor) -> Tensor:
+    errors = functional.binary_cross_entropy(predicted, covered.clamp(0, 1).expand_as(predicted), reduction="none")
+    return ((errors * mask).sum(dim=(-2, -1)) / mask.sum(dim=(-2, -1))).mean()

@@ -1,75 +1,81 @@
-"""Trains SSAT on whichever labels each image has, over cached inputs."""
+"""Trains SSAT on whichever labels each image has."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from adsight.errors import AdsightError
-from adsight.networks.ssat import Ssat
-from adsight.vocabulary import ATTRIBUTE_LABELS, LEARNT_SCORES, SCORE_RANGES
-from adsight_training import non_ads
-from adsight_training.data import Example
-from adsight_training.features import View, batched
-from adsight_training.loop import Schedule, Task, adamw, mixed_precision
-from adsight_training.ssat_inputs import INPUT_NAMES
+from adsight.networks.ssat import PERCENTILE_STEP, PaperSsat, Ssat
+from adsight.networks.verdict import split_verdict
+from adsight.vocabulary import LEARNT_SCORES, SCORE_RANGES
+from adsight_training.devices import batch_for, mixed_precision
+from adsight_training.loop import Schedule, Task, adamw, draw_from_pools
+from adsight_training.samples import Sample, Samples, verdicts_of
+from adsight_training.verdicts import CLASSIFICATION_WEIGHT, SCORE_WIDTHS, multi_task_loss, score_spreads
 
-REGRESSION_WEIGHT, CLASSIFICATION_WEIGHT = 0.7, 0.3
-UNLABELLED = -100
+SHARES = {"ads": 0.55, "damaged": 0.22, "photos": 0.17, "non_ads": 0.06}
+CHUNK = 32
 
 
-def ssat_task(ssat: Ssat, examples: list[Example], inputs: list[list[View]], schedule: Schedule) -> Task[Ssat]:
-    shares, classes = _labels(examples)
-    split = np.array([example.split for example in examples])
-    is_ad = np.array([example.is_ad for example in examples])
-    ads, photos = (np.flatnonzero((split == "train") & kind) for kind in (is_ad, ~is_ad))
-    holdout = np.flatnonzero(split == "holdout")
-    trained = shares[(split == "train") & [example.source != non_ads.SOURCE for example in examples]].numpy()
-    for name, count in zip(LEARNT_SCORES, np.isfinite(trained).sum(axis=0), strict=True):
-        if count < 2:
-            raise AdsightError(f"the training split has {count} labels for {name}; no output may go untrained")
-    spread = torch.from_numpy(np.nanstd(trained, axis=0)).clamp(min=0.01)
-    ssat.regression[-1].bias.data = torch.from_numpy(np.nanmean(trained, axis=0)).logit(eps=0.01)
+def ssat_task(
+    ssat: Ssat,
+    training: Samples,
+    holdout: Samples,
+    schedule: Schedule,
+    classification_weight: float = CLASSIFICATION_WEIGHT,
+) -> Task[Ssat]:
+    if isinstance(ssat, PaperSsat):
+        units, shares = 1 / SCORE_WIDTHS, {sort: float(len(samples)) for sort, samples in training.items()}
+    else:
+        of_ads = verdicts_of(training["ads"])
+        of_both = verdicts_of(training["ads"] + training["photos"])
+        units = score_spreads(of_ads).where(split_verdict(of_ads)[0].isfinite().any(dim=0), score_spreads(of_both))
+        shares = SHARES
+    pools = [(samples, shares[sort]) for sort, samples in training.items()]
+
+    def error(network: Ssat, logits: Tensor, batch: list[Sample]) -> Tensor:
+        verdicts, weights = (
+            batch_for(network, rows)
+            for rows in zip(*((each.verdict, np.float32(each.weight)) for each in batch), strict=True)
+        )
+        return multi_task_loss(
+            network.shares(split_verdict(logits)[0]), logits, verdicts, units, weights, classification_weight
+        )
 
     def loss(rng: np.random.Generator, _: float) -> Tensor:
-        chosen = np.concatenate([rng.choice(ads, schedule.batch_size), rng.choice(photos, schedule.batch_size)])
-        views = [inputs[index][rng.integers(len(inputs[index]))] for index in chosen]
-        batch = batched(views, *INPUT_NAMES)
-        with mixed_precision():
-            predicted, logits = ssat.predict(ssat.embed(*batch))
-        return multi_task_loss(predicted / spread, shares[chosen] / spread, logits, classes[chosen])
+        batch = draw_from_pools(pools, rng, schedule.batch_size)
+        inputs = _batched(ssat, [sample.draw(rng) for sample in batch])
+        with mixed_precision(ssat):
+            logits = ssat.judge(*inputs)[0]
+        return error(ssat, logits, batch)
 
     def validate(candidate: Ssat) -> float:
-        predicted, logits = candidate.predict(
-            candidate.embed(*batched([inputs[index][0] for index in holdout], *INPUT_NAMES))
-        )
-        return -multi_task_loss(predicted / spread, shares[holdout] / spread, logits, classes[holdout]).item()
+        total = 0.0
+        for sort, samples in holdout.items():
+            if samples:
+                logits = torch.cat([candidate.judge(*inputs)[0] for inputs in in_chunks(candidate, samples)])
+                total += shares[sort] * error(candidate, logits, samples).item()
+        return -total / sum(shares.values())
 
     return Task(ssat, adamw(ssat, schedule), loss, validate)
 
 
-def multi_task_loss(predicted: Tensor, scores: Tensor, logits: tuple[Tensor, ...], classes: Tensor) -> Tensor:
-    """Eq. 5 to 7, with each task averaged over the images that have its label. Missing scores are NaN."""
-    known = scores.isfinite()
-    squared = ((predicted - scores.nan_to_num()) * known) ** 2
-    regression = (squared.sum(dim=0) / known.sum(dim=0).clamp(min=1)).sum()
-    classification = sum(
-        functional.cross_entropy(each, labels, ignore_index=UNLABELLED, reduction="sum")
-        / (labels != UNLABELLED).sum().clamp(min=1)
-        for each, labels in zip(logits, classes.T, strict=True)
-    )
-    return REGRESSION_WEIGHT * regression + CLASSIFICATION_WEIGHT * classification
+@torch.no_grad()
+def record_percentiles(ssat: Ssat, ads: list[Sample]) -> None:
+    rows = []
+    for inputs in in_chunks(ssat.eval(), ads):
+        scores = dict(zip(LEARNT_SCORES, ssat(*inputs), strict=False)) | {"brand_attention": inputs[-2][:, :1]}
+        rows.append(torch.cat([scores[name] for name in SCORE_RANGES], dim=1))
+    levels = torch.arange(0, 101, PERCENTILE_STEP, device=rows[0].device) / 100
+    ssat.quantiles.copy_(torch.cat(rows).nan_to_num().quantile(levels, dim=0).T)
 
 
-def _labels(examples: list[Example]) -> tuple[Tensor, Tensor]:
-    """Each example's scores as shares of their ranges, and its attributes as indices."""
-    low, high = torch.tensor([SCORE_RANGES[name] for name in LEARNT_SCORES]).T
-    scores = torch.tensor([[example.scores.get(name, np.nan) for name in LEARNT_SCORES] for example in examples])
-    classes = [
-        [
-            labels.index(example.attributes[name]) if name in example.attributes else UNLABELLED
-            for name, labels in ATTRIBUTE_LABELS.items()
-        ]
-        for example in examples
-    ]
-    return (scores - low) / (high - low), torch.tensor(classes)
+def in_chunks(ssat: Ssat, samples: list[Sample]) -> Iterator[list[Tensor]]:
+    """The inputs for each image as it is."""
+    for start in range(0, len(samples), CHUNK):
+        yield _batched(ssat, [sample.views[0] for sample in samples[start : start + CHUNK]])
+
+
+def _batched(ssat: Ssat, views: list[list[Tensor]]) -> list[Tensor]:
+    return [batch_for(ssat, rows) for rows in zip(*views, strict=True)]

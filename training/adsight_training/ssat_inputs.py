@@ -1,48 +1,51 @@
-"""What SSAT reads: the earlier steps' outputs for several views of each labelled image."""
+"""What SSAT reads: the earlier steps' outputs for a view of an image."""
 
-import functools
 from pathlib import Path
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
+from adsight.networks.detector import Detector
 from adsight.networks.presets import Preset
-from adsight.networks.weights import load_weights
-from adsight_training.augmentation import Crop, relit, worn
-from adsight_training.data import Example
-from adsight_training.features import ENCODER_BATCH, View, cached_views, letterboxed, view_count
-from adsight_training.loop import Schedule, mixed_precision
-
-INPUT_NAMES = ("stage3", "stage4", "attention_maps", "frame")
+from adsight.networks.saliency import Saliency
+from adsight_training.devices import batch_for, device_of, mixed_precision
+from adsight_training.encodings import Encodings
+from adsight_training.memo import Features, Memo
+from adsight_training.views import View
 
 
-def ssat_inputs(preset: Preset, examples: list[Example], schedule: Schedule, run: Path) -> list[list[View]]:
-    """Each example's views, starting with the image as it is."""
-    networks = nn.ModuleDict({"detector": preset.detector(), "saliency": preset.saliency(), "fusion": preset.fusion()})
-    for step, network in networks.items():
-        load_weights(network, step, run)
-    networks.eval().to(memory_format=torch.channels_last)
-    compute = functools.partial(_run_networks, networks, preset.shapes.canvas_side, schedule)
-    return cached_views(examples, compute, networks, schedule, run / "ssat-features")
+class SsatInputs:
+    def __init__(self, preset: Preset, detector: Detector, saliency: Saliency, cache: Path) -> None:
+        self._detector, self._saliency, self._fusion = detector.eval(), saliency.eval(), preset.fusion()
+        self._encodings = Encodings(saliency, cache) if saliency.frozen_encoder else None
+        # Presets that share a detector share its cache.
+        self._detections = Memo(self._detect, detector, cache / "detections")
+        self._memo = Memo(self._stored, nn.ModuleList([detector, saliency]), cache / "ssat-inputs")
 
+    def cached(self, view: View) -> list[Tensor]:
+        """Without a batch axis, in the order of the step's inputs."""
+        return [tensor for _, tensor in sorted(self._memo(view.canvas, view.frame).items())]
 
-def _run_networks(
-    networks: nn.ModuleDict, side: int, schedule: Schedule, examples: list[Example], rng: np.random.Generator
-) -> dict[str, Tensor]:
-    canvases, frames = letterboxed([view for example in examples for view in _views(example, rng, schedule)], side)
-    detections = torch.cat([*map(networks["detector"], canvases.split(4))])  # bfloat16 is too coarse for boxes.
-    with mixed_precision():
-        batches = [*map(networks["saliency"], *(each.split(ENCODER_BATCH) for each in (canvases, frames, detections)))]
-    gaze, stage3, stage4 = (torch.cat(parts) for parts in zip(*batches, strict=True))
-    attention_maps = networks["fusion"](gaze, detections, torch.zeros_like(detections), frames).attention_maps
-    return dict(zip(INPUT_NAMES, (stage3.half(), stage4.half(), attention_maps.half(), frames), strict=True))
+    @torch.no_grad()
+    def fresh(self, view: View) -> list[Tensor]:
+        canvas, frame = torch.from_numpy(view.canvas[None]), torch.from_numpy(view.frame[None])
+        return [tensor[0] for tensor in self._run(canvas, frame, self._detect(canvas)["rows"])]
 
+    def _detect(self, canvas: Tensor) -> Features:
+        return {"rows": self._detector(canvas.to(device_of(self._detector)))}  # bfloat16 is too coarse for boxes.
 
-def _views(example: Example, rng: np.random.Generator, schedule: Schedule) -> list[Image.Image]:
-    """Slight changes only: the labels judge the ad as it was designed."""
-    views = [image := example.image()]
-    for width, height in rng.uniform(0.88, 1, (view_count(example, schedule) - 1, 2)):
-        views.append(worn(relit(Crop.random(rng, width, height, flip_chance=0.3).of_image(image), rng, 0.1), rng))
-    return views
+    def _stored(self, canvas: Tensor, frame: Tensor) -> Features:
+        inputs = self._run(canvas, frame, self._detections(canvas[0].numpy())["rows"][None])
+        return {
+            str(place): each.half() if each.ndim > 2 and each.is_floating_point() else each
+            for place, each in enumerate(inputs)
+        }
+
+    def _run(self, canvas: Tensor, frame: Tensor, detections: Tensor) -> list[Tensor]:
+        stored = self._encodings and self._encodings(canvas[0].numpy())
+        stages = [batch_for(self._saliency, [stage]) for stage in stored or ()]
+        canvas, frame, detections = (each.to(device_of(self._saliency)) for each in (canvas, frame, detections))
+        with mixed_precision(self._saliency):
+            gaze, cover, *features = self._saliency.from_stages(stages or self._saliency.encode(canvas), frame)
+        fused = self._fusion(gaze, cover, detections, torch.zeros_like(detections), frame)
+        return [*(features or [canvas]), fused.attention_maps, fused.gaze_shares, frame]

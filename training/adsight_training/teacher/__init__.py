@@ -1,0 +1,1 @@
+"""Labels the training ads that lack labels, from the frozen SigLIP tower's features."""
