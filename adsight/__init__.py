@@ -4,7 +4,9 @@ import os
 
 from adsight.ads import Ad
 from adsight.errors import AdsightError, ErrorCode, ScoringError
-from adsight.results import Attribute, Element, Failure, PlacementFit, Result, Scores
+from adsight.explain.explanation import Advice, Explanation, Gaze, Region, Rule
+from adsight.explain.options import Explain
+from adsight.results import Attribute, Element, Failure, PlacementFit, Prediction, Result, Scores
 from adsight.scorer import Scorer
 
 # ONNX Runtime and the model hub's client read these when they are imported.
@@ -14,12 +16,19 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 __all__ = [
     "Ad",
     "AdsightError",
+    "Advice",
     "Attribute",
     "Element",
     "ErrorCode",
+    "Explain",
+    "Explanation",
     "Failure",
+    "Gaze",
     "PlacementFit",
+    "Prediction",
+    "Region",
     "Result",
+    "Rule",
     "Scorer",
     "Scores",
     "ScoringError",

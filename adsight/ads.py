@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from adsight.ensemble import Tensors
 from adsight.errors import ErrorCode, ScoringError
+from adsight.explain.options import Explain
 
 MAX_FILE_BYTES = 64 * 2**20
 
@@ -22,11 +23,13 @@ ImageFile: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 class Ad:
     image: ImageFile
     boxes: Sequence[tuple[str, Sequence[float]]] = ()
-    """Known elements as `(kind, (x1, y1, x2, y2))` in pixels. They replace detections of their kind."""
+    """Known elements as `(kind, (x1, y1, x2, y2))` in pixels or fractions. They replace detections of their kind."""
     id: str | None = None
     """The caller's own name for the ad, repeated in its result."""
     placement: str | None = None
     """Where the ad will run, such as `meta-reels`. It changes no score."""
+    regions: Mapping[str, Sequence[float]] = field(default_factory=dict, hash=False)
+    """Named boxes whose gaze an explanation reports. They change no score."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.image, str | os.PathLike | bytes | bytearray | memoryview):
@@ -36,7 +39,7 @@ class Ad:
     def file(self) -> str | None:
         return os.fspath(self.image) if isinstance(self.image, str | os.PathLike) else None
 
-    def to_tensors(self) -> Tensors:
+    def to_tensors(self, explain: Explain | None = None) -> Tensors:
         """Reads the file, and returns the ensemble's inputs."""
         tensors: Tensors = {"image": np.array([[self._encoded()]], object)}
         if len(self.boxes):
@@ -47,6 +50,12 @@ class Ad:
                 raise ScoringError(ErrorCode.INVALID_REQUEST, "each box needs a kind and x1, y1, x2, y2") from None
         if self.placement:
             tensors["placement"] = np.array([[self.placement.encode(errors="replace")]], object)
+        if explain:
+            try:
+                options = replace(explain, regions={**explain.regions, **self.regions})
+                tensors["explain_options"] = np.array([[options.encoded()]], object)
+            except (TypeError, ValueError, KeyError):
+                raise ScoringError(ErrorCode.INVALID_REQUEST, "each region needs a name and x1, y1, x2, y2") from None
         return tensors
 
     def _encoded(self) -> bytes:
@@ -73,6 +82,7 @@ def input_hash(inputs: Tensors) -> str:
     digest = hashlib.sha256(inputs["image"].item())
     if "boxes" in inputs:
         digest.update(inputs["boxes"].tobytes() + b" ".join(inputs["box_kinds"][0]))
-    if "placement" in inputs:
-        digest.update(inputs["placement"].item())
+    for name in ("placement", "explain_options"):
+        if name in inputs:
+            digest.update(inputs[name].item())
     return digest.hexdigest()[:16]

@@ -12,14 +12,20 @@ from platformdirs import user_data_path
 from adsight.ensemble import GRAPH_STEPS
 from adsight.errors import AdsightError
 from adsight.shapes import Shapes
-from adsight.vocabulary import ATTRIBUTE_LABELS, KINDS
+from adsight.vocabulary import ATTRIBUTE_LABELS, KINDS, RULES
 
 FORMAT_VERSION = 1
 DEFAULT_MODEL = "compact"
+PRESET_NAMES = (DEFAULT_MODEL, "large", "paper")
 TOWER = "google/siglip2-base-patch16-224"
 SHIPPED = Path(__file__).parent / "bundles"
 MANIFEST = "bundle.json"
-CLASSES = {"element_kinds": list(KINDS), **{name: list(labels) for name, labels in ATTRIBUTE_LABELS.items()}}
+NORMS_FILE = "norms.json"
+CLASSES = {
+    "element_kinds": list(KINDS),
+    "rules": list(RULES),
+    **{name: list(labels) for name, labels in ATTRIBUTE_LABELS.items()},
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,10 @@ class Bundle:
     preset: str
     shapes: Shapes
     content_hash: str
+    percentiles: dict[str, list[float]]
+    """Each score over real ads, at the 0th, 5th and so on to the 100th percentile."""
+    fitted: tuple[str, ...]
+    """The names of the scores that `adsight-train fit` has added, by slot."""
 
     @property
     def id(self) -> str:
@@ -36,6 +46,20 @@ class Bundle:
     def graph_path(self, step: str) -> Path:
         return self.folder / f"{step}.onnx"
 
+    def evidence(self) -> dict[str, Any]:
+        return _read_manifest(self.folder)["outputs"]
+
+    def agreement(self) -> dict[str, str]:
+        """For each score that has been evaluated, one line on how well it agreed with its labels."""
+        figures = {name: each["agreement_on_val"] for name, each in self.evidence().items()}
+        return {
+            name: "SRCC {:.2f} ({:.2f} to {:.2f}) on {} held-out images".format(
+                each["srcc"], *each["srcc_interval"], each["images"]
+            )
+            for name, each in figures.items()
+            if each and "srcc" in each
+        }
+
     def record_evidence(self, outputs: dict[str, Any]) -> None:
         """Stores what each output was trained on and how well it agreed with people. The id stays the same."""
         _write_manifest(self.folder, {**_read_manifest(self.folder), "outputs": outputs})
@@ -43,6 +67,8 @@ class Bundle:
 
 def open_bundle(model: str | os.PathLike[str] = DEFAULT_MODEL) -> Bundle:
     """Opens a shipped preset by name, or a bundle folder, and checks it against its hash."""
+    if model in PRESET_NAMES and model not in shipped_presets() and not Path(model).exists():
+        raise AdsightError(f"{model} ships no weights; train it with `adsight-train all --preset {model}`")
     folder = preset_folder(os.fspath(model)) if model in shipped_presets() else Path(model).resolve()
     if not (folder / MANIFEST).is_file():
         if model in shipped_presets():
@@ -53,8 +79,18 @@ def open_bundle(model: str | os.PathLike[str] = DEFAULT_MODEL) -> Bundle:
         manifest = _read_manifest(folder)
         if manifest["format_version"] != FORMAT_VERSION:
             raise AdsightError(f"bundle {folder} has format {manifest['format_version']}; upgrade adsight to open it")
-        bundle = Bundle(folder, manifest["preset"], Shapes(**manifest["shapes"]), manifest["content_hash"])
-        intact = _content_hash(folder, bundle.shapes) == bundle.content_hash and manifest["classes"] == CLASSES
+        bundle = Bundle(
+            folder,
+            manifest["preset"],
+            Shapes(**manifest["shapes"]),
+            manifest["content_hash"],
+            manifest["percentiles"],
+            tuple(manifest["fitted"]),
+        )
+        intact = (
+            _content_hash(folder, bundle.shapes, bundle.fitted) == bundle.content_hash
+            and manifest["classes"] == CLASSES
+        )
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise AdsightError(f"bundle {folder} is damaged ({type(error).__name__}: {error})") from error
     if not intact:
@@ -79,25 +115,31 @@ def preset_folder(preset: str) -> Path:
     return user_data_path("adsight") / f"{preset}-{_read_manifest(SHIPPED / preset)['content_hash'][:12]}"
 
 
-def seal_bundle(folder: Path, preset: str, shapes: Shapes) -> Bundle:
-    """Writes the manifest for the graphs in `folder`."""
+def seal_bundle(
+    folder: Path, preset: str, shapes: Shapes, percentiles: dict[str, list[float]], fitted: tuple[str, ...] = ()
+) -> Bundle:
+    """Writes the manifest for the graphs in `folder`. `percentiles` repeats the table in the ssat graph."""
     manifest = {
         "format_version": FORMAT_VERSION,
         "preset": preset,
-        "content_hash": _content_hash(folder, shapes),
+        "content_hash": _content_hash(folder, shapes, fitted),
         "shapes": asdict(shapes),
         "classes": CLASSES,
+        "percentiles": percentiles,
+        "fitted": fitted,
         "outputs": {},
     }
     _write_manifest(folder, manifest)
     return open_bundle(folder)
 
 
-def _content_hash(folder: Path, shapes: Shapes) -> str:
-    digest = hashlib.sha256(json.dumps(asdict(shapes), sort_keys=True).encode())
+def _content_hash(folder: Path, shapes: Shapes, fitted: tuple[str, ...]) -> str:
+    digest = hashlib.sha256(json.dumps([asdict(shapes), fitted], sort_keys=True).encode())
     for step in GRAPH_STEPS:
         with (folder / f"{step}.onnx").open("rb") as graph:
             digest.update(hashlib.file_digest(graph, "sha256").digest())
+    if (folder / NORMS_FILE).exists():
+        digest.update((folder / NORMS_FILE).read_bytes())
     return digest.hexdigest()
 
 

@@ -28,6 +28,11 @@ def chosen_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name in _SETTINGS if (value := getattr(arguments, name)) is not None}
 
 
+def terminal_lines(*lines: str) -> str:
+    """A file's name, or an ad's words, must not drive the terminal."""
+    return "".join("".join(each if each.isprintable() else ascii(each)[1:-1] for each in line) + "\n" for line in lines)
+
+
 def run_command(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     """Calls the chosen subcommand's `run`, and turns what the user can put right into a message and status 2."""
     parser.add_argument("--version", action="version", version=f"adsight {version('adsight')}")
@@ -40,7 +45,7 @@ def run_command(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> 
     except KeyboardInterrupt:
         return 130
     except ModuleNotFoundError as error:
-        extra = _EXTRAS_BY_MODULE.get(error.name or "", "train")
+        extra = getattr(arguments, "extra", None) or _EXTRAS_BY_MODULE.get(error.name or "", "train")
         problem = f'{error.name} is not installed; run `pip install ".[{extra}]"` in a clone of adsight'
     except (AdsightError, OSError) as error:
         problem = str(error)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pillow_heif
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageSequence, UnidentifiedImageError
 
 from adsight.ads import check_file_size
@@ -41,6 +42,8 @@ class Decoded:
     """Width and height of the upright image at full size."""
     first_frame_only: bool
     """The file is an animation or has several pages."""
+    stored: Image.Image | None
+    """What `stored_pixels` would give, if decoding came by it on the way."""
 
 
 def decode(encoded: bytes, longest_side: int | None = None) -> Decoded:
@@ -57,6 +60,17 @@ def decode(encoded: bytes, longest_side: int | None = None) -> Decoded:
         raise ScoringError(ErrorCode.UNREADABLE_IMAGE, reason) from None
     except Exception as error:  # Pillow's plugins raise a dozen types on damaged files.
         raise ScoringError(ErrorCode.UNREADABLE_IMAGE, f"the image is damaged or cut off ({error})") from error
+
+
+def stored_pixels(encoded: bytes) -> Image.Image:
+    """A file that `decode` has accepted, at full size, not turned, and for `as_grey`: a JPEG spares its colours."""
+    image = _open(io.BytesIO(encoded), formats=FORMATS)
+    image.draft("L", image.size)
+    return image
+
+
+def as_grey(stored: Image.Image) -> NDArray[np.uint8]:
+    return np.asarray(_srgb_on_white(_eight_bit(stored), None).convert("L") if stored.mode != "L" else stored)
 
 
 def looks_like_image(first_bytes: bytes) -> bool:
@@ -84,7 +98,8 @@ def _decode(encoded: bytes, longest_side: int | None) -> Decoded:
     pixels = _srgb_on_white(pixels, profile)
     if orientation in _UPRIGHT_BY_ORIENTATION:
         pixels = pixels.transpose(_UPRIGHT_BY_ORIENTATION[orientation])
-    return Decoded(pixels, (size[1], size[0]) if orientation in _SIDEWAYS_ORIENTATIONS else size, first_frame_only)
+    upright_size = (size[1], size[0]) if orientation in _SIDEWAYS_ORIENTATIONS else size
+    return Decoded(pixels, upright_size, first_frame_only, None if drafted else image)
 
 
 def _too_many_pixels(subject: str) -> ScoringError:

@@ -14,11 +14,14 @@ from numpy.typing import NDArray
 
 from adsight.letterbox import FRAME_FIELDS
 from adsight.shapes import Shapes
-from adsight.vocabulary import ATTRIBUTE_LABELS, LEARNT_SCORES
+from adsight.vocabulary import ATTRIBUTE_LABELS, LEARNT_SCORES, RULE_STAGES, RULES, SCORE_RANGES
 
 ENSEMBLE_NAME = "adsight"
 GRAPH_STEPS = ("detector", "saliency", "fusion", "ssat")
 ELEMENT_FIELDS = 6
+FIXATIONS = 20
+MAX_ADVICE = 3
+FITTED_SLOTS = 4
 
 Tensors: TypeAlias = dict[str, NDArray[Any]]
 """One ad's tensors by name, each with a leading batch axis of 1."""
@@ -41,11 +44,13 @@ class Step:
     outputs: tuple[Tensor, ...]
 
 
+IMAGE = Tensor("image", "STRING", (1,))
 PUBLIC_INPUTS = (
-    Tensor("image", "STRING", (1,)),
+    IMAGE,
     Tensor("boxes", "FP32", (-1, 4), optional=True),
     Tensor("box_kinds", "STRING", (-1,), optional=True),
     Tensor("placement", "STRING", (1,), optional=True),
+    Tensor("explain_options", "STRING", (1,), optional=True),
 )
 
 
@@ -56,12 +61,21 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
     given = Tensor("given", "FP32", (count, ELEMENT_FIELDS))
     detections = Tensor("detections", "FP32", (count, ELEMENT_FIELDS))
     gaze = Tensor("gaze", "FP32", grid)
+    cover = Tensor("cover", "FP32", grid)
     stage3 = Tensor("stage3", "FP32", (shapes.stage3_channels, *features))
     stage4 = Tensor("stage4", "FP32", (shapes.stage4_channels, *features))
+    stages = (stage3, stage4) if shapes.stage4_channels else ()
     attention_maps = Tensor("attention_maps", "FP32", (2, *grid))
+    gaze_shares = Tensor("gaze_shares", "FP32", (2,))
+
+    # For explain alone. Some repeat a public tensor, which no step may read.
+    asked = tuple(Tensor(name, "STRING", (1,)) for name in ("placement_name", "options", "crops"))
+    seen = (Tensor("gaze_map", "FP32", grid), Tensor("layout", "FP32", (count, ELEMENT_FIELDS)))
+    rule_failure = Tensor("rule_failure", "FP32", (len(RULES),))
 
     about_the_file = (
         Tensor("model", "STRING", (1,)),
+        Tensor("fitted_names", "STRING", (FITTED_SLOTS,)),
         Tensor("size", "INT32", (2,)),
         Tensor("first_frame_only", "BOOL", (1,)),
         Tensor("size_ok", "BOOL", (1,)),
@@ -80,15 +94,31 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
     about_the_ad = (
         *(Tensor(name, "FP32", (1,)) for name in LEARNT_SCORES),
         *(Tensor(name, "FP32", (len(labels),)) for name, labels in ATTRIBUTE_LABELS.items()),
+        Tensor("percentiles", "FP32", (len(SCORE_RANGES),)),
+        Tensor("fitted_scores", "FP32", (FITTED_SLOTS, 3)),
         Tensor("embedding", "FP32", (shapes.embedding_size,)),
     )
-    return (
-        Step("preprocess", PUBLIC_INPUTS, (canvas, frame, given, *about_the_file)),
-        Step("detector", (canvas,), (detections,)),
-        Step("saliency", (canvas, frame, detections), (gaze, stage3, stage4)),
-        Step("fusion", (gaze, detections, given, frame), (attention_maps, *about_gaze)),
-        Step("ssat", (stage3, stage4, attention_maps, frame), about_the_ad),
+    explained = (
+        Tensor("scanpath", "FP32", (FIXATIONS, 2)),
+        Tensor("scanpath_heatmap", "FP32", grid),
+        Tensor("rule_probabilities", "FP32", (len(RULES),)),
+        Tensor("rules_passed", "INT32", (len(RULES),)),
+        Tensor("stages_passed", "BOOL", (len(RULE_STAGES),)),
+        Tensor("advice_codes", "STRING", (MAX_ADVICE,)),
+        Tensor("explanation", "STRING", (1,)),
     )
+    return (
+        Step("preprocess", PUBLIC_INPUTS, (canvas, frame, given, *asked, *about_the_file)),
+        Step("detector", (canvas,), (detections,)),
+        Step("saliency", (canvas, frame, detections), (gaze, cover, *stages)),
+        Step("fusion", (gaze, cover, detections, given, frame), (attention_maps, gaze_shares, *seen, *about_gaze)),
+        Step("ssat", (*(stages or (canvas,)), attention_maps, gaze_shares, frame), (*about_the_ad, rule_failure)),
+        Step("explain", (IMAGE, canvas, frame, *asked, *seen, rule_failure), explained),
+    )
+
+
+def graph_steps(shapes: Shapes) -> list[Step]:
+    return [step for step in describe_steps(shapes) if step.name in GRAPH_STEPS]
 
 
 def public_outputs(steps: tuple[Step, ...]) -> tuple[Tensor, ...]:
@@ -97,4 +127,6 @@ def public_outputs(steps: tuple[Step, ...]) -> tuple[Tensor, ...]:
 
 
 # The names are the same for every bundle, so a client needs none.
-PUBLIC_OUTPUT_NAMES = tuple(tensor.name for tensor in public_outputs(describe_steps(Shapes(0, 0, 0, 0, 0, 0, 0))))
+_ANY_STEPS = describe_steps(Shapes(0, 0, 0, 0, 0, 0, 0))
+PUBLIC_OUTPUT_NAMES = tuple(tensor.name for tensor in public_outputs(_ANY_STEPS))
+EXPLAIN_OUTPUT_NAMES = tuple(tensor.name for tensor in _ANY_STEPS[-1].outputs)

@@ -1,10 +1,11 @@
-"""The pipeline, top to bottom: preprocess, detector, saliency, fusion, ssat."""
+"""The pipeline, top to bottom: preprocess, detector, saliency, fusion, ssat and, if asked for, explain."""
 
 import functools
 from collections.abc import Iterable
 
 from adsight.bundle import Bundle
 from adsight.ensemble import GRAPH_STEPS, Step, Tensors
+from adsight.explain.step import Explainer
 from adsight.placements import load_placements
 from adsight.preprocess import preprocess
 from adsight.runtimes import RunStep, load_graph
@@ -15,8 +16,11 @@ def load_step(bundle: Bundle, step: Step, settings: Settings) -> RunStep:
     """The same callable serves the in-process scorer and the step's Triton model."""
     if step.name in GRAPH_STEPS:
         return load_graph(bundle, step, settings)
+    placements = load_placements(settings.placements)
+    if step.name == "explain":
+        return Explainer(bundle, placements)
     return functools.partial(
-        preprocess, shapes=bundle.shapes, model_id=bundle.id, placements=load_placements(settings.placements)
+        preprocess, shapes=bundle.shapes, model_id=bundle.id, placements=placements, fitted=bundle.fitted
     )
 
 

@@ -10,6 +10,7 @@ from adsight.errors import AdsightError
 SHIPPED_PLACEMENTS = Path(__file__).with_suffix(".toml")
 SIDES = ("left", "top", "right", "bottom")
 SHAPE_TOLERANCE = 0.01
+VISIBLE_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,12 @@ class Placement:
     def takes_weight(self, byte_count: int) -> bool:
         return byte_count <= 1024 * self.max_kb
 
+    def nearest_size(self, width: int, height: int) -> list[int]:
+        return min(self.sizes, key=lambda size: _shape_gap(width, height, size))
+
     def safe_area(self, width: int, height: int) -> list[float]:
         """The xyxy pixels that are neither cropped away nor covered."""
-        slot_width, slot_height = min(self.sizes, key=lambda size: _shape_gap(width, height, size))
+        slot_width, slot_height = self.nearest_size(width, height)
         scale = min(width / slot_width, height / slot_height)
         across, down = slot_width * scale, slot_height * scale
         x, y = (width - across) / 2, (height - down) / 2

@@ -1,7 +1,8 @@
 """The typed result, which is the same in process and from a server."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any, TypeAlias
+import math
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,24 +10,34 @@ from numpy.typing import NDArray
 from adsight.ads import Ad, input_hash
 from adsight.ensemble import Tensors
 from adsight.errors import ErrorCode
-from adsight.geometry import share_inside
+from adsight.explain.explanation import Explanation
+from adsight.geometry import Box, as_box, share_inside
+from adsight.placements import VISIBLE_SHARE
 from adsight.vocabulary import ATTRIBUTE_LABELS, KINDS, SCORE_RANGES
 
 DECIMALS = 4
-VISIBLE_SHARE = 0.9
-
-Box: TypeAlias = tuple[int, int, int, int]
-"""x1, y1, x2, y2 in pixels of the upright image."""
 
 
 @dataclass(frozen=True)
 class Scores:
+    """A score is NaN in a bundle that was trained without labels for it."""
+
     attention_capture: float
     brand_attention: float
     memory: float
     conversion_intent: float
     aesthetic: float
     advertising: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A score that was fitted to the user's own outcomes."""
+
+    value: float
+    low: float
+    high: float
+    """Nine in ten held-out outcomes lay between `low` and `high`."""
 
 
 @dataclass(frozen=True)
@@ -62,15 +73,20 @@ class Result:
     id: str | None
     model: str
     input_hash: str
-    """Changes when the file's bytes, the caller's boxes or the placement do."""
+    """Changes when the file's bytes, the caller's boxes, the placement or the options of an explanation do."""
     width: int
     height: int
     first_frame_only: bool
     """The file is an animation or has several pages, and only the first was scored."""
     scores: Scores
+    percentiles: Scores
+    """For each score, the percentage of real ads that score lower."""
+    fitted: dict[str, Prediction]
     attributes: dict[str, Attribute]
     elements: tuple[Element, ...]
     placement: PlacementFit | None
+    explanation: Explanation | None = None
+    """If asked for."""
     heatmap: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
     """If asked for: gaze density, rows by columns, on a square grid stretched over the image. It sums to 1."""
     embedding: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
@@ -79,6 +95,16 @@ class Result:
     def from_tensors(cls, ad: Ad, inputs: Tensors, outputs: Tensors) -> "Result":
         row = {name: tensor[0] for name, tensor in outputs.items()}
         width, height = row["size"].tolist()
+        scores = {name: _number(row[name]) for name in SCORE_RANGES}
+        # Adding 0 times a score keeps the percentile of a missing one missing.
+        percentiles = [
+            round(place + 0 * score, 1)
+            for place, score in zip(row["percentiles"].tolist(), scores.values(), strict=True)
+        ]
+        elements = [_element(row, index) for index in range(row["element_count"].item())]
+        if explanation := Explanation.decoded(row["explanation"].item()) if "explanation" in row else None:
+            gazes = zip(elements, explanation.element_gaze, strict=True)
+            elements = [replace(element, attention=gaze.attention) for element, gaze in gazes]
         return cls(
             file=ad.file,
             id=ad.id,
@@ -87,16 +113,28 @@ class Result:
             width=width,
             height=height,
             first_frame_only=row["first_frame_only"].item(),
-            scores=Scores(**{name: _number(row[name]) for name in SCORE_RANGES}),
+            scores=Scores(**scores),
+            percentiles=Scores(*percentiles),
+            fitted={
+                name.decode(): Prediction(*map(significant, values.tolist()))
+                for name, values in zip(row["fitted_names"], row["fitted_scores"], strict=True)
+                if name
+            },
             attributes={
                 name: Attribute(labels[row[name].argmax()], _number(row[name].max()))
                 for name, labels in ATTRIBUTE_LABELS.items()
             },
-            elements=tuple(_element(row, index) for index in range(row["element_count"].item())),
+            elements=tuple(elements),
             placement=_placement_fit(ad.placement, row) if ad.placement else None,
-            heatmap=row.get("heatmap"),
+            explanation=explanation,
+            heatmap=row.get("scanpath_heatmap", row.get("heatmap")),
             embedding=row.get("embedding"),
         )
+
+    @property
+    def all_scores(self) -> dict[str, float]:
+        """The built-in scores, then the fitted ones."""
+        return vars(self.scores) | {name: prediction.value for name, prediction in self.fitted.items()}
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON record that `adsight score` prints."""
@@ -107,16 +145,23 @@ class Result:
             "width": self.width,
             "height": self.height,
             "first_frame_only": self.first_frame_only,
-            "scores": asdict(self.scores),
+            "scores": _with_nulls(self.all_scores),
+            "percentiles": _with_nulls(vars(self.percentiles)),
             "attributes": {name: asdict(attribute) for name, attribute in self.attributes.items()},
             "elements": [{**vars(element), "box": list(element.box)} for element in self.elements],
         }
+        if self.fitted:
+            record["intervals"] = {name: [each.low, each.high] for name, each in self.fitted.items()}
         if fit := self.placement:
             record["placement"] = {
                 **vars(fit),
                 "safe_area": [*fit.safe_area],
                 "hidden_elements": [*fit.hidden_elements],
             }
+        if self.explanation:
+            for element, gaze in zip(record["elements"], self.explanation.element_gaze, strict=True):
+                element.update(vars(gaze))
+            record |= self.explanation.to_dict()
         return record
 
 
@@ -133,26 +178,30 @@ class Failure:
         return {**_names(self), "error": {"code": self.code.value, "message": self.message}}
 
 
+def _with_nulls(scores: dict[str, float]) -> dict[str, float | None]:
+    return {name: None if math.isnan(value) else value for name, value in scores.items()}
+
+
 def _names(outcome: Result | Failure) -> dict[str, Any]:
     return {"file": outcome.file} if outcome.id is None else {"file": outcome.file, "id": outcome.id}
 
 
 def _element(row: Tensors, index: int) -> Element:
     confidence, attention = (_number(row[name][index]) for name in ("element_confidences", "element_attention"))
-    return Element(KINDS[row["element_kinds"][index]], _box(row["element_boxes"][index]), confidence, attention)
+    return Element(KINDS[row["element_kinds"][index]], as_box(row["element_boxes"][index]), confidence, attention)
 
 
 def _placement_fit(name: str, row: Tensors) -> PlacementFit:
     boxes = row["element_boxes"][: row["element_count"].item()]
     hidden = np.flatnonzero(share_inside(boxes, row["safe_area"][None]) < VISIBLE_SHARE)
     return PlacementFit(
-        name, row["size_ok"].item(), row["weight_ok"].item(), _box(row["safe_area"]), tuple(hidden.tolist())
+        name, row["size_ok"].item(), row["weight_ok"].item(), as_box(row["safe_area"]), tuple(hidden.tolist())
     )
 
 
-def _box(corners: NDArray[np.float32]) -> Box:
-    x1, y1, x2, y2 = map(round, corners.tolist())
-    return x1, y1, x2, y2
+def significant(value: float) -> float:
+    """Five digits, wherever the decimal point is."""
+    return float(f"{value:.5g}")
 
 
 def _number(value: Any) -> float:

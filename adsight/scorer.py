@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from adsight.bundle import open_bundle
 from adsight.concurrency import ConcurrentScorer
-from adsight.ensemble import Tensors, describe_steps
+from adsight.ensemble import EXPLAIN_OUTPUT_NAMES, Tensors, describe_steps
 from adsight.pipeline import load_step, run_steps
 from adsight.settings import Settings
 
@@ -35,5 +35,6 @@ class Scorer(ConcurrentScorer):
         return self.bundle.id
 
     def _infer(self, inputs: Tensors, output_names: Sequence[str]) -> Tensors:
-        tensors = run_steps(self._steps, inputs)
+        explained = any(name in EXPLAIN_OUTPUT_NAMES for name in output_names)
+        tensors = run_steps(self._steps if explained else self._steps[:-1], inputs)
         return {name: tensors[name] for name in output_names}

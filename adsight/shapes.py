@@ -14,4 +14,5 @@ class Shapes:
     """The grid on which the image encoder's last two stages reach SSAT."""
     stage3_channels: int
     stage4_channels: int
+    """Both are 0 where SSAT has an image branch of its own, and reads the canvas."""
     embedding_size: int

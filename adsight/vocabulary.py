@@ -22,3 +22,33 @@ ATTRIBUTE_LABELS = {
     "visual_style": ("lifestyle", "studio", "typographic", "illustration", "collage"),
     "social_type": (*SOCIAL_WEIGHTS, "none"),
 }
+
+# A³-Law's pass/fail rules, in its three stages.
+RULE_STAGES = {
+    "perceptual_attention": ("image_fidelity", "integration_realism", "professional_polish"),
+    "formal_interest": ("hue_adaptability", "color_harmonization", "layout_adaptability"),
+    "desire_impact": ("copywriting_tone", "promotional_iconography"),
+}
+RULES = tuple(rule for rules in RULE_STAGES.values() for rule in rules)
+
+# The fields of a record that are also columns of a CSV file.
+PLAIN_FIELDS = ("file", "id", "model", "input_hash", "width", "height", "first_frame_only")
+NESTED_FIELDS = ("elements", "placement", "scanpath", "regions", "salient_overlap", "stages", "rules", "advice")
+LAST_FIELDS = ("heatmap", "error_code", "error_message")
+RECORD_FIELDS = (*PLAIN_FIELDS, *NESTED_FIELDS, *LAST_FIELDS)
+
+# What stands behind each output of the shipped presets.
+EVIDENCE = {
+    "attention_capture": "Eye tracking on square e-commerce ads, with model-labelled boxes; none on banners.",
+    "brand_attention": "Computed from the heatmap and boxes; checked against eye tracking in model-labelled boxes.",
+    "memory": "Recognition tests on object photos, not on ads.",
+    "conversion_intent": "People's stated liking of web ads; no clicks or sales.",
+    "aesthetic": "Model-labelled.",
+    "advertising": "Model-labelled.",
+    "ad_type": "Model-labelled.",
+    "visual_style": "Model-labelled.",
+    "social_type": "Derived from model-labelled boxes.",
+    "heatmap": "Eye tracking on square e-commerce ads and on photos; other shapes are crops of those.",
+    "elements": "Model-labelled boxes, text boxes from OCR, and composed ads.",
+    "rules": "Model-labelled ads, and real ads damaged on purpose.",
+}

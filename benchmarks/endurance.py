@@ -7,7 +7,6 @@ import argparse
 import json
 import os
 import random
-import shutil
 import statistics
 import subprocess
 import sys
@@ -19,13 +18,12 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
 
-import onnx
 import psutil
 
 from adsight import Failure, Result
-from adsight.bundle import open_bundle, seal_bundle
+from adsight.bundle import open_bundle
 from adsight_client import Client
-from harness import ADSIGHT, add_ads_argument, chosen_ads, seconds, serving, write_copies
+from harness import ADSIGHT, add_ads_argument, another_version, chosen_ads, seconds, serving, write_copies
 
 Verdicts = Iterator[tuple[bool, str]]
 OVERLOAD, OVERLOAD_S, JOB_ADS = 5, 60, 2000
@@ -116,12 +114,7 @@ def kills(ads: list[Path]) -> Verdicts:
 
 
 def rollout(ads: list[Path]) -> Verdicts:
-    shipped = open_bundle()
-    folder = shutil.copytree(shipped.folder, ads[0].parent.with_name("bundle"))
-    graph = onnx.load(folder / "fusion.onnx")
-    graph.doc_string = "the next version"
-    onnx.save(graph, folder / "fusion.onnx")
-    newer = seal_bundle(folder, shipped.preset, shipped.shapes)
+    newer = another_version(ads[0].parent.with_name("bundle"))
     with ExitStack() as stack:
         replicas = [stack.enter_context(serving()) for _ in range(2)]
         client = stack.enter_context(Client([address for _, address in replicas]))
@@ -132,7 +125,7 @@ def rollout(ads: list[Path]) -> Verdicts:
             server.wait()
             stack.enter_context(serving("--port", address.partition(":")[2], "--model", newer.folder))
         models = Counter(each.model if isinstance(each, Result) else each.code for each in map(Future.result, calls))
-    yield models.keys() == {shipped.id, newer.id}, f"a new bundle rolled out across two replicas: {dict(models)}"
+    yield models.keys() == {open_bundle().id, newer.id}, f"a new bundle rolled out across two replicas: {dict(models)}"
 
 
 def damage(ads: list[Path]) -> Verdicts:

@@ -4,6 +4,7 @@ import argparse
 import io
 import random
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ from typing import Any
 
 from PIL import Image, ImageOps
 
+from adsight.bundle import NORMS_FILE, Bundle, open_bundle, seal_bundle
 from adsight.decoding import decode
 from adsight.folders import ImageFinder
 
@@ -28,6 +30,15 @@ def add_ads_argument(parser: argparse.ArgumentParser, count: int) -> None:
 def chosen_ads(arguments: argparse.Namespace) -> list[Path]:
     ads = [Path(ad) for path in arguments.ads for ad in ImageFinder().expand(path)]
     return random.Random(0).sample(ads, min(arguments.count, len(ads)))
+
+
+def another_version(folder: Path) -> Bundle:
+    """A copy of the shipped bundle under a new id."""
+    shipped = open_bundle()
+    shutil.copytree(shipped.folder, folder)
+    with (folder / NORMS_FILE).open("a") as norms:
+        norms.write("\n")
+    return seal_bundle(folder, shipped.preset, shipped.shapes, shipped.percentiles)
 
 
 def encode(image: Image.Image, image_format: str, **options: Any) -> bytes:

@@ -12,6 +12,7 @@ from pathlib import Path
 from adsight import Scorer
 from adsight.concurrency import ConcurrentScorer, expect_result
 from adsight.settings import Settings
+from adsight.vocabulary import RULES
 from adsight_client import Client
 from harness import ADSIGHT, add_ads_argument, chosen_ads, seconds, serving, write_copies
 
@@ -21,13 +22,13 @@ INPUTS = (((300, 250), "PNG", 1), ((1080, 1080), "JPEG", 1), ((1080, 1080), "WEB
 ROUNDS = 3
 
 
-def score_all(scorer: ConcurrentScorer, ads: list[Path]) -> None:
-    for outcome in scorer.stream(ads):
+def score_all(scorer: ConcurrentScorer, ads: list[Path], explain: bool = False) -> None:
+    for outcome in scorer.stream(ads, explain=explain):
         expect_result(outcome)
 
 
 def command(*arguments: object) -> None:
-    subprocess.run([ADSIGHT, "score", *map(str, arguments)], check=True, capture_output=True)
+    subprocess.run([ADSIGHT, *map(str, arguments)], check=True, capture_output=True)
 
 
 def print_rates(ways: dict[str, ConcurrentScorer], inputs: dict[str, list[Path]], lone_ads: list[Path]) -> None:
@@ -44,21 +45,38 @@ def print_rates(ways: dict[str, ConcurrentScorer], inputs: dict[str, list[Path]]
         print(f"| {way} | {' | '.join(cells)} | {1000 * alone_s:.0f} ms |", flush=True)
 
 
+def print_explaining(ways: dict[str, ConcurrentScorer], inputs: dict[str, list[Path]]) -> None:
+    print(f"\n| Time with `explain`, over time without | {' | '.join(inputs)} |\n|{'---|' * (len(inputs) + 1)}")
+    for way, scorer in ways.items():
+        ratios = [
+            statistics.median(
+                seconds(functools.partial(score_all, scorer, ads, explain=True))
+                / seconds(functools.partial(score_all, scorer, ads))
+                for _ in range(ROUNDS)
+            )
+            for ads in inputs.values()
+        ]
+        print(f"| {way} | {' | '.join(f'{ratio:.2f}x' for ratio in ratios)} |", flush=True)
+
+
 def print_commands(model: str, address: str, ads: list[Path]) -> None:
     print(f"\n| Seconds, start to exit | One 1080x1080 JPEG | {len(ads)} of them |\n|---|---|---|")
     options = {
         "`adsight score --runtime onnxruntime --precision fp32`": [
+            "score",
             "--model",
             model,
             "--runtime=onnxruntime",
             "--precision=fp32",
         ],
-        "`adsight score`": ["--model", model],
-        "`adsight score --server`": ["--server", address],
+        "`adsight score`": ["score", "--model", model],
+        "`adsight score --server`": ["score", "--server", address],
+        "`adsight rank`": ["rank", "--model", model, *(f"--threshold={rule}=1" for rule in RULES)],
+        "`adsight report`": ["report", "--model", model, "--out", str(ads[0].parent.with_name("report.html"))],
     }
     for name, flags in options.items():
         one, many = (
-            min(seconds(functools.partial(command, path, *flags)) for _ in range(ROUNDS))
+            min(seconds(functools.partial(command, *flags, path)) for _ in range(ROUNDS))
             for path in (ads[0], ads[0].parent)
         )
         print(f"| {name} | {one:.2f} | {many:.2f} |", flush=True)
@@ -88,6 +106,7 @@ def main() -> None:
             score_all(stack.enter_context(scorer), ads[:8])
         print(f"{ways[BASELINE].model_id}, {len(ads)} ads, {Settings().thread_count} cores\n", file=sys.stderr)
         print_rates(ways, inputs, inputs["1080x1080 JPEG"][:20])
+        print_explaining(dict([*ways.items()][-2:]), inputs)
         print_commands(model, address, inputs["1080x1080 JPEG"])
 
 

@@ -1,4 +1,4 @@
-"""Starts the ensemble on a free port, scores the example ads over gRPC and stops it."""
+"""Starts the ensemble on a free port, scores the example ads over gRPC, writes their report and stops it."""
 
 import os
 import sys
@@ -14,6 +14,7 @@ if __name__ == "__main__":
     try:
         with Server(listener=Listener(port=0)) as server:
             print(f"Triton is serving {server.model_id} on {server.address}", flush=True)
-            sys.exit(main(["score", ads, "--server", server.address, "--format", "table"]))
+            job = [ads, "--server", server.address]
+            sys.exit(main(["score", *job, "--format", "table"]) or main(["report", *job, "--out", "report.html"]))
     except AdsightError as error:
         sys.exit(str(error))

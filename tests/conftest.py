@@ -1,15 +1,12 @@
-import shutil
-
 import hypothesis
-import onnx
 import pytest
 
 from adsight import Scorer
-from adsight.bundle import open_bundle, seal_bundle
 from adsight.triton.listener import Listener
 from adsight.triton.server import Server
 from adsight_client import Client
 from adsight_client.cli import main
+from harness import another_version
 from helpers import EXAMPLES
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
@@ -50,12 +47,7 @@ def client(server):
 @pytest.fixture(scope="session")
 def other_bundle(tmp_path_factory):
     """The shipped bundle under another id, in a folder with an awkward name."""
-    shipped, folder = open_bundle(), tmp_path_factory.mktemp("bundles") / "it's mine é"
-    shutil.copytree(shipped.folder, folder)
-    graph = onnx.load(folder / "fusion.onnx")
-    graph.doc_string = "changed"
-    onnx.save(graph, folder / "fusion.onnx")
-    return seal_bundle(folder, shipped.preset, shipped.shapes)
+    return another_version(tmp_path_factory.mktemp("bundles") / "it's mine é")
 
 
 @pytest.fixture(autouse=True)

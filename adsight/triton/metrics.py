@@ -34,7 +34,7 @@ class StepMetrics:
 
     def count_scores(self, outputs: Tensors) -> None:
         for name, histogram in self._scores.items():
-            for value in outputs[name].ravel().tolist():
+            for value in outputs[name][np.isfinite(outputs[name])].tolist():
                 histogram.observe(value)
 
 

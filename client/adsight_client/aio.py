@@ -3,9 +3,9 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
-from adsight.concurrency import Image, expect_result, expect_several
+from adsight.concurrency import Extras, Image, expect_result, expect_several
 from adsight.results import Failure, Result
 from adsight_client.client import DEFAULT_SERVER, Client
 
@@ -16,23 +16,17 @@ class AsyncClient:
     def __init__(self, server: str | Sequence[str] = DEFAULT_SERVER, **options: Any) -> None:
         self._client = Client(server, **options)
 
-    async def score(self, image: Image, *, heatmap: bool = False, embedding: bool = False) -> Result:
-        return expect_result(
-            await asyncio.wrap_future(self._client.submit(image, heatmap=heatmap, embedding=embedding))
-        )
+    async def score(self, image: Image, **extras: Unpack[Extras]) -> Result:
+        return expect_result(await asyncio.wrap_future(self._client.submit(image, **extras)))
 
-    async def score_many(
-        self, images: Iterable[Image], *, heatmap: bool = False, embedding: bool = False
-    ) -> list[Result | Failure]:
-        return [outcome async for outcome in self.stream(images, heatmap=heatmap, embedding=embedding)]
+    async def score_many(self, images: Iterable[Image], **extras: Unpack[Extras]) -> list[Result | Failure]:
+        return [outcome async for outcome in self.stream(images, **extras)]
 
-    async def stream(
-        self, images: Iterable[Image], *, heatmap: bool = False, embedding: bool = False
-    ) -> AsyncIterator[Result | Failure]:
+    async def stream(self, images: Iterable[Image], **extras: Unpack[Extras]) -> AsyncIterator[Result | Failure]:
         pending: deque[asyncio.Future[Result | Failure]] = deque()
         try:
             for image in expect_several(images):
-                pending.append(asyncio.wrap_future(self._client.submit(image, heatmap=heatmap, embedding=embedding)))
+                pending.append(asyncio.wrap_future(self._client.submit(image, **extras)))
                 if len(pending) >= self._client.look_ahead:
                     yield await pending.popleft()
             while pending:

@@ -12,7 +12,7 @@ from adsight.errors import AdsightError
 from adsight.folders import ImageFinder
 
 STANDARD_INPUT = "-"
-MANIFEST_KEYS = {"file", "id", "boxes", "placement"}
+MANIFEST_KEYS = {"file", "id", "boxes", "placement", "regions"}
 
 
 def list_ads(paths: Sequence[str], finder: ImageFinder) -> Iterator[Ad]:
@@ -61,5 +61,7 @@ def _manifest_ad(row: Any, folder: str) -> Ad:
         boxes = [(element["kind"], element["box"]) for element in row.get("boxes") or []]
     except (KeyError, TypeError):
         raise ValueError('"boxes" must be a list such as [{"kind": "logo", "box": [x1, y1, x2, y2]}]') from None
+    if not isinstance(regions := row.get("regions") or {}, dict):
+        raise ValueError('"regions" must be an object such as {"headline": [x1, y1, x2, y2]}')
     ad_id, placement = (None if row.get(key) is None else str(row[key]) for key in ("id", "placement"))
-    return Ad(os.path.join(folder, row["file"]), boxes, ad_id, placement)
+    return Ad(os.path.join(folder, row["file"]), boxes, ad_id, placement, regions)

@@ -9,17 +9,28 @@ from typing import Self
 
 from adsight.ads import Ad, input_hash
 from adsight.errors import AdsightError, ScoringError
+from adsight.explain.options import Explain
 from adsight_client.formats import FILE_FORMATS, CutOffError, Record
 
 _START_AGAIN = "name another file, or pass --overwrite to replace this one"
 
 
 class ResultFile:
-    def __init__(self, path: Path, model: str, *, overwrite: bool, mix_models: bool, with_heatmaps: bool) -> None:
+    def __init__(
+        self,
+        path: Path,
+        model: str,
+        fitted: tuple[str, ...],
+        explain: Explain | None,
+        *,
+        overwrite: bool,
+        mix_models: bool,
+        with_heatmaps: bool,
+    ) -> None:
         if (suffix := path.suffix.lower().removeprefix(".")) not in FILE_FORMATS:
             raise AdsightError(f"--out must end in .jsonl or .csv, not {path.name!r}")
-        self._path, self._format = path, FILE_FORMATS[suffix]
-        self._mix_models, self._with_heatmaps = mix_models, with_heatmaps
+        self._path, self._format = path, FILE_FORMATS[suffix](fitted)
+        self._mix_models, self._with_heatmaps, self._explain = mix_models, with_heatmaps, explain
         self._models: set[str] = set()
         # What earlier runs left for each ad and this one has not yet met: input hashes, and errors with their bytes.
         self._old_scores: dict[int, list[str]] = {}
@@ -38,7 +49,7 @@ class ResultFile:
     def claim_score(self, ad: Ad) -> bool:
         """Whether an earlier run scored this ad as it is now. Each old score answers for one ad of this run."""
         hashes = self._old_scores.get(key := _key(ad.file, ad.id))
-        if not hashes or (current := _current_hash(ad)) not in hashes:
+        if not hashes or (current := _current_hash(ad, self._explain)) not in hashes:
             return False
         hashes.remove(current)
         self._settle_old_errors(key, None)
@@ -72,7 +83,7 @@ class ResultFile:
         try:
             self._file.seek(0)
             if not opening.startswith(self._file.read(len(opening))):
-                raise ValueError("its first line differs")
+                raise ValueError("its first line differs, as it also does for a model with other fitted scores")
             self._file.seek(0)
             for record in self._format.read(line.decode(errors="surrogateescape") for line in self._file):
                 self._note(record, range(end or len(self._format.header), end := self._file.tell()))
@@ -92,6 +103,10 @@ class ResultFile:
         self._old_scores.setdefault(key, []).append(record["input_hash"])
         if self._with_heatmaps and "heatmap" not in record:
             raise AdsightError(f"{self._path} was scored without --heatmaps; {_START_AGAIN}")
+        if bool(self._explain) != ("rules" in record):
+            raise AdsightError(
+                f"{self._path} was scored {'without' if self._explain else 'with'} --explain; {_START_AGAIN}"
+            )
 
     def _admit(self, model: str) -> None:
         if self._models - {model} and not self._mix_models:
@@ -140,8 +155,8 @@ def _key(file: str | None, ad_id: str | None) -> int:
     return hash((os.path.abspath(file or ""), ad_id or None))
 
 
-def _current_hash(ad: Ad) -> str:
+def _current_hash(ad: Ad, explain: Explain | None) -> str:
     try:
-        return input_hash(ad.to_tensors())
+        return input_hash(ad.to_tensors(explain))
     except ScoringError:
         return ""

@@ -1,0 +1,168 @@
+"""What to change: at most three fixes, each with a place, a measured value and a target."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from adsight.ensemble import FIXATIONS, MAX_ADVICE
+from adsight.explain.explanation import Advice, Rule
+from adsight.explain.norms import Norms
+from adsight.explain.observation import Observation, Seen
+from adsight.geometry import Box, area, as_box, share_inside
+from adsight.placements import VISIBLE_SHARE, Placement
+
+Ranked: TypeAlias = tuple[float, Advice]
+"""A fix and its severity: from 4 the platform objects, from 3 the image is flawed, and below that the design is."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """A measure that should not be as low as in the worst `rarity` percent of the real ads that have it."""
+
+    code: str
+    rarity: float
+    finding: str
+    """A template with the `value` and the `typical` one."""
+    unless_fixated: tuple[str, ...] = ()
+
+
+CHECKS = {
+    "logo_area": Check(
+        "small_logo", 3, "Enlarge the logo: it covers {value:.2%} of the ad, and a typical one {typical:.1%}."
+    ),
+    "button_contrast": Check(
+        "faint_button",
+        6,
+        "Make the button stand out: its contrast is {value:.1f}:1, and a typical one's {typical:.1f}:1.",
+    ),
+    "headline_contrast": Check(
+        "faint_headline",
+        2,
+        "Darken or lighten the headline: its contrast is {value:.1f}:1, and a typical one's {typical:.1f}:1.",
+    ),
+    "button_gaze": Check(
+        "unnoticed_button",
+        6,
+        "Move the button nearer to where people look: it draws {value:.1%} of gaze, and a typical one {typical:.1%}.",
+        ("cta",),
+    ),
+    "brand_gaze": Check(
+        "unnoticed_brand",
+        3,
+        "Move the brand nearer to where people look: it draws {value:.1%} of gaze, and a typical one {typical:.0%}.",
+        ("logo", "product"),
+    ),
+}
+# For a failed rule: the fix, where to look, and the measure that shows the fault if it is high.
+RULE_FIXES = {
+    "integration_realism": ("Match the subject's light, shadow and edges to the scene", ("product", "face"), None),
+    "professional_polish": ("Look for distorted lettering, logos and textures", ("logo", "text"), None),
+    "hue_adaptability": ("Tone down the strongest colours", (), "vivid_share"),
+    "color_harmonization": ("Use fewer competing colours", (), "colourfulness"),
+    "layout_adaptability": ("Remove or regroup elements around one focal point", (), "element_count"),
+    "copywriting_tone": ("Reword the pushy or baiting copy", ("text",), None),
+    "promotional_iconography": ("Keep to one clear offer", ("promo",), "promo_count"),
+}
+FIDELITY_FIXES = {
+    "blurred": ("Replace the blurred image with a sharp original", (), "edge_width"),
+    "pixelated": ("Replace the pixelated image with a larger original", (), "blockiness"),
+    "over_compressed": ("Export the image again at a higher quality", (), "blockiness"),
+    "none": ("Replace the soft or grainy picture with a cleaner original", ("product", "face"), None),
+}
+HIGH_MEASURES = {
+    "vivid_share": "{value:.0%} of the ad is in full-strength colour, against {typical:.0%} in a typical one",
+    "colourfulness": "colourfulness is {value:.0f}, against {typical:.0f} in a typical ad",
+    "element_count": "it has {value:.0f} elements, against {typical:.0f} in a typical ad",
+    "promo_count": "it shows {value:.0f} offers, against {typical:.0f} in a typical ad",
+    "edge_width": "its sharpest edges span {value:.2f}% of its length, against {typical:.2f}% in a typical ad",
+    "blockiness": "blockiness is {value:.2f}, against {typical:.2f} in a typical ad",
+}
+HIGH_PERCENTILE = 80
+_NAMES = {"cta": "button", "promo": "offer"}
+_MUST_SHOW = ("text", "logo", "cta", "promo")
+
+
+def advise(
+    seen: Observation, rules: dict[str, Rule], norms: Norms, placement: tuple[str, Placement] | None, file_bytes: int
+) -> tuple[Advice, ...]:
+    found = [*_for_measures(seen, norms), *_for_missing_logo(seen, norms), *_for_rules(seen, rules, norms)]
+    if placement:
+        found += _for_placement(seen, *placement, file_bytes)
+    return tuple(advice for _, advice in sorted(found, key=lambda pair: -pair[0])[:MAX_ADVICE])
+
+
+def _for_measures(seen: Observation, norms: Norms) -> Iterator[Ranked]:
+    for name, check in CHECKS.items():
+        measured, norm = seen.measures.get(name), norms.measures.get(name)
+        if not (measured and norm) or measured.value >= norm.limit:
+            continue
+        if any(element.gaze.fixations for element in seen.of_kind(*check.unless_fixated)):
+            continue
+        message = check.finding.format(value=measured.value, typical=norm.typical)
+        if check.unless_fixated:
+            message += f" It is not among the first {FIXATIONS} fixations."
+        # Being overlooked is often the effect of being small or faint, so the cause comes first.
+        severity = (1 if check.unless_fixated else 2) + 0.5 * (1 - measured.value / norm.limit)
+        yield severity, Advice(check.code, measured.box, name, round(measured.value, 4), norm.typical, message)
+
+
+def _for_missing_logo(seen: Observation, norms: Norms) -> Iterator[Ranked]:
+    """Many sound ads leave the brand to the post around them, but hardly any that has a button does."""
+    norm = norms.measures.get("logo_area")
+    if norm and seen.of_kind("cta") and not any(element.kind == "logo" for element in seen.elements):
+        message = f"Add a logo, or enlarge it: none can be made out, and a typical one covers {norm.typical:.1%}."
+        yield 2, Advice("no_logo", (0, 0, *seen.size), "logo_area", 0, norm.typical, message)
+
+
+def _for_rules(seen: Observation, rules: dict[str, Rule], norms: Norms) -> Iterator[Ranked]:
+    for name, rule in rules.items():
+        if rule.passed is not False or rule.probability is None:
+            continue
+        flaw = rule.evidence.get("flaw", "none")
+        fix, kinds, measure = FIDELITY_FIXES[flaw] if name == "image_fidelity" else RULE_FIXES[name]
+        if measure in norms.measures and seen.measures[measure].value > norms.measures[measure].limit:
+            value, target = round(seen.measures[measure].value, 4), norms.measures[measure].typical
+            finding, borne_out = HIGH_MEASURES[measure].format(value=value, typical=target), 0.5
+        else:
+            measure, value, target, borne_out = "failure_probability", rule.probability, rule.threshold, 0
+            finding = f"the chance that it fails {name} is {value:.0%}, and passing takes {target:.0%} or less"
+        if phrases := rule.evidence.get("pushy_phrases"):
+            fix += f" ({', '.join(phrases[:3])})"
+        certainty = (rule.probability - rule.threshold) / (1 - rule.threshold)
+        severity = 3.5 if flaw != "none" else 1 + borne_out + 1.5 * math.sqrt(certainty)
+        yield (
+            severity,
+            Advice(name, _around(seen.of_kind(*kinds), seen.size), measure, value, target, f"{fix}: {finding}."),
+        )
+
+
+def _for_placement(seen: Observation, name: str, placement: Placement, file_bytes: int) -> Iterator[Ranked]:
+    whole, (width, height) = (0, 0, *seen.size), seen.size
+    safe_area = np.array([placement.safe_area(width, height)], np.float32)
+    if elements := seen.of_kind(*_MUST_SHOW):
+        boxes = np.array([element.box for element in elements], np.float32)
+        hidden = 1 - share_inside(boxes, safe_area)[:, 0]
+        if (hidden > 1 - VISIBLE_SHARE).any():
+            worst = int((hidden * area(boxes) * (hidden > 1 - VISIBLE_SHARE)).argmax())
+            kind, share = elements[worst].kind, round(float(hidden[worst]), 2)
+            message = (
+                f"Move the {_NAMES.get(kind, kind)} inside {[*as_box(safe_area[0])]}: {name} hides {share:.0%} of it."
+            )
+            yield 4 + share, Advice("hidden_element", elements[worst].box, "hidden_share", share, 0, message)
+    if not placement.takes_size(width, height):
+        wanted = placement.nearest_size(width, height)
+        message = f"Export it at {wanted[0]}x{wanted[1]}: {name} does not take {width}x{height}."
+        axis = int(width == wanted[0])
+        yield 6, Advice("wrong_size", whole, ("width", "height")[axis], seen.size[axis], wanted[axis], message)
+    if not placement.takes_weight(file_bytes):
+        kilobytes = math.ceil(file_bytes / 1024)
+        message = f"Make the file lighter: it has {kilobytes} KB, and {name} takes {placement.max_kb:g}."
+        yield 5.5, Advice("heavy_file", whole, "kilobytes", kilobytes, placement.max_kb, message)
+
+
+def _around(elements: list[Seen], size: tuple[int, int]) -> Box:
+    corners = np.reshape([element.box for element in elements] or [(0, 0, *size)], (-1, 2))
+    return as_box(np.r_[corners.min(axis=0), corners.max(axis=0)])

@@ -1,0 +1,68 @@
+"""The order in which people look: winner-take-all with inhibition of return."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adsight.ensemble import FIXATIONS
+from adsight.explain.explanation import Gaze
+from adsight.geometry import area
+
+# People do not aim exactly, and see a little around each fixation. In fractions of the ad's mean side.
+FOVEA = 0.015
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """Lengths are in fractions of the ad's mean side. The values were chosen on held-out photos and ads."""
+
+    inhibition_radius: float = 0.11
+    recovery: float = 0.06
+    """The share of the inhibition that lifts with each fixation, which lets gaze return."""
+    reach: float = 0.7
+    """Near targets win over far ones; at this distance a target counts half."""
+
+
+def scanpath(heatmap: NDArray[np.float32], size: tuple[int, int], viewer: Viewer = Viewer()) -> NDArray[np.float64]:
+    """(FIXATIONS, 2): x and y in pixels. `heatmap` is a grid that spans the image. Gaze sets out from the middle."""
+    unit = np.sqrt(size[0] * size[1])
+    xs, ys = (
+        (np.arange(cells) + 0.5) / cells * length / unit
+        for cells, length in zip(heatmap.shape[::-1], size, strict=True)
+    )
+    x, y = np.divide(size, 2 * unit)
+    inhibition, path = np.zeros(heatmap.shape), []
+    distance = (xs - x) ** 2 + (ys[:, None] - y) ** 2
+    for _ in range(FIXATIONS):
+        potential = (heatmap + 1e-9) * (1 - inhibition) / (1 + distance / viewer.reach**2)
+        row, column = np.unravel_index(potential.argmax(), potential.shape)
+        path.append((x := xs[column], y := ys[row]))
+        across, down = (xs - x) ** 2, (ys[:, None] - y) ** 2
+        distance = across + down
+        spread = 2 * viewer.inhibition_radius**2
+        inhibition = np.maximum(inhibition * (1 - viewer.recovery), np.exp(-across / spread) * np.exp(-down / spread))
+    return np.array(path) * unit
+
+
+def gaze_on(
+    boxes: NDArray[np.float32], heatmap: NDArray[np.float32], path: NDArray[np.float64], size: tuple[int, int]
+) -> list[Gaze]:
+    """For each box (N, 4) in pixels."""
+    fractions = boxes / np.tile(size, 2)
+    rows, columns = (
+        np.diff(np.linspace(0, 1, cells + 1).clip(fractions[:, axis, None], fractions[:, axis + 2, None])) * cells
+        for axis, cells in zip((1, 0), heatmap.shape, strict=True)
+    )
+    shares = ((rows @ heatmap) * columns).sum(axis=1).clip(0, 1)
+    margin = FOVEA * np.sqrt(size[0] * size[1])
+    hits = ((path >= boxes[:, None, :2] - margin) & (path <= boxes[:, None, 2:] + margin)).all(axis=2)
+    return [
+        Gaze(
+            round(share, 4),
+            round(share / max(extent, 1e-9), 2),
+            landed.index(True) + 1 if any(landed) else None,
+            sum(landed),
+        )
+        for share, extent, landed in zip(shares.tolist(), area(fractions).tolist(), hits.tolist(), strict=True)
+    ]

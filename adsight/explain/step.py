@@ -1,0 +1,70 @@
+"""The last step, which runs only when one of its outputs is asked for."""
+
+import numpy as np
+
+from adsight.bundle import NORMS_FILE, Bundle
+from adsight.ensemble import MAX_ADVICE, Tensors
+from adsight.errors import ErrorCode, ScoringError
+from adsight.explain.advice import advise
+from adsight.explain.explanation import Explanation, Region
+from adsight.explain.norms import Norms
+from adsight.explain.observation import Observation, observe
+from adsight.explain.options import Explain
+from adsight.explain.rules import judge_rules
+from adsight.explain.scanpath import gaze_on
+from adsight.geometry import as_box, callers_box
+from adsight.placements import Placement
+
+# Twenty fixations reach nearly everything; the salient regions are those of the first half.
+SALIENT_FIXATIONS = 10
+
+
+class Explainer:
+    def __init__(self, bundle: Bundle, placements: dict[str, Placement]) -> None:
+        self._norms = Norms.read(bundle.folder) if (bundle.folder / NORMS_FILE).exists() else None
+        self._agreement, self._placements = bundle.agreement(), placements
+
+    def __call__(self, tensors: Tensors) -> Tensors:
+        if not self._norms:
+            raise ScoringError(
+                ErrorCode.INVALID_REQUEST, "this bundle cannot explain yet; run `adsight-train calibrate` on it"
+            )
+        options, placement = Explain.decoded(tensors["options"].item()), tensors["placement_name"].item().decode()
+        seen = observe(tensors, options)
+        rules = judge_rules(seen, self._norms, options.thresholds)
+        slot = (placement, self._placements[placement]) if placement else None
+        explanation = Explanation(
+            tuple((int(x), int(y)) for x, y in seen.path),
+            tuple(element.gaze for element in seen.elements),
+            _regions(seen, options),
+            {kind: _is_salient(seen, kind) for kind in ("product", "logo")},
+            rules,
+            advise(seen, rules, self._norms, slot, len(tensors["image"].item())),
+            self._norms.noise,
+            self._agreement,
+        )
+        codes = [advice.code.encode() for advice in explanation.advice]
+        return {
+            "scanpath": np.array([explanation.scanpath], np.float32),
+            "scanpath_heatmap": seen.heatmap[None].astype(np.float32),
+            "rule_probabilities": np.array([[rule.probability for rule in rules.values()]], np.float32),
+            "rules_passed": np.array(
+                [[-1 if rule.passed is None else rule.passed for rule in rules.values()]], np.int32
+            ),
+            "stages_passed": np.array([[*explanation.stages.values()]]),
+            "advice_codes": np.array([codes + [b""] * (MAX_ADVICE - len(codes))], object),
+            "explanation": np.array([[explanation.encoded()]], object),
+        }
+
+
+def _regions(seen: Observation, options: Explain) -> dict[str, Region]:
+    boxes = np.reshape(
+        [callers_box(f"region {name[:40]!r}", box, seen.size) for name, box in options.regions.items()], (-1, 4)
+    )
+    gazes = gaze_on(boxes, seen.heatmap, seen.path, seen.size)
+    return {name: Region(as_box(box), gaze) for name, box, gaze in zip(options.regions, boxes, gazes, strict=True)}
+
+
+def _is_salient(seen: Observation, kind: str) -> bool | None:
+    ranks = [element.gaze.first_fixation for element in seen.elements if element.kind == kind]
+    return any(rank and rank <= SALIENT_FIXATIONS for rank in ranks) if ranks else None

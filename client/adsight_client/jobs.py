@@ -1,0 +1,141 @@
+"""What `score`, `rank` and `report` share: which ads, where they are scored, and how they are explained."""
+
+import argparse
+import ctypes
+import platform
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tqdm import tqdm
+
+from adsight import Ad, AdsightError, Explain, Failure, Result, Scorer
+from adsight.command_line import add_settings_options, chosen_settings
+from adsight.concurrency import ConcurrentScorer
+from adsight.explain.options import SALIENCY_SOURCES
+from adsight.folders import ImageFinder
+from adsight.vocabulary import KINDS
+from adsight_client.client import DEFAULT_IN_FLIGHT, DEFAULT_TIMEOUT_S, ONE_PIXEL_GIF, Client, Tls
+from adsight_client.inputs import count_ads, list_ads
+
+
+@dataclass(frozen=True)
+class Job:
+    scorer: ConcurrentScorer
+    model: str
+    fitted: tuple[str, ...]
+    ads: Iterator[Ad]
+    total: int | None
+    """Unknown if paths come through a pipe."""
+    explain: Explain | None
+    finder: ImageFinder
+
+    def outcomes(self, heatmap: bool = False) -> Iterator[Result | Failure]:
+        scored = self.scorer.stream(self.ads, heatmap=heatmap, explain=self.explain or False)
+        return iter(tqdm(scored, total=self.total, unit="ad", disable=not sys.stderr.isatty(), leave=False))
+
+
+def add_job_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="an image, a folder, a .jsonl manifest, or - for paths on stdin"
+    )
+    parser.add_argument(
+        "--placement", metavar="NAME", help="check size, weight and safe area for one, such as meta-reels"
+    )
+    explaining = parser.add_argument_group("explaining")
+    explaining.add_argument(
+        "--region",
+        type=named_box,
+        action="append",
+        default=[],
+        metavar="NAME=X1,Y1,X2,Y2",
+        help="report the gaze on a box, in pixels or fractions; one named after a kind replaces those detections",
+    )
+    explaining.add_argument(
+        "--ocr", action="store_true", help="read the text, to assess its tone (needs the ocr extra)"
+    )
+    explaining.add_argument(
+        "--saliency", choices=SALIENCY_SOURCES, help=f"the source of gaze (default: {Explain.saliency})"
+    )
+    explaining.add_argument(
+        "--threshold",
+        type=named_number,
+        action="append",
+        default=[],
+        metavar="RULE=P",
+        help="fail a rule above this probability, in place of the bundle's",
+    )
+    add_settings_options(parser)
+
+    remote = parser.add_argument_group("server")
+    remote.add_argument(
+        "--server", metavar="HOST:PORT", help="score there and not in process; commas separate replicas"
+    )
+    remote.add_argument("--in-flight", type=int, default=DEFAULT_IN_FLIGHT, metavar="N", help="default: %(default)s")
+    remote.add_argument(
+        "--timeout", type=float, default=DEFAULT_TIMEOUT_S, metavar="S", help="for one ad (default: %(default)s)"
+    )
+    remote.add_argument("--tls", action="store_true", help="use TLS; any of the next three implies it")
+    remote.add_argument(
+        "--tls-ca", type=Path, metavar="FILE", help="the authority that signed the server's certificate"
+    )
+    remote.add_argument("--tls-cert", type=Path, metavar="FILE", help="this client's certificate")
+    remote.add_argument("--tls-key", type=Path, metavar="FILE", help="its key")
+
+
+def named_box(text: str) -> tuple[str, tuple[float, ...]]:
+    name, corners = text.rsplit("=", 1)
+    x1, y1, x2, y2 = map(float, corners.split(","))
+    return name.strip(), (x1, y1, x2, y2)
+
+
+def named_number(text: str) -> tuple[str, float]:
+    name, number = text.split("=")
+    return name.strip(), float(number)
+
+
+@contextmanager
+def open_job(arguments: argparse.Namespace, explain: bool, skipped_folder: Path | None = None) -> Iterator[Job]:
+    """Any option of an explanation asks for one. `skipped_folder` holds the job's own pictures."""
+    warnings.filterwarnings("ignore", module="PIL")  # An ad's outcome says all that matters about its file.
+    boxes = [(name, box) for name, box in arguments.region if name in KINDS]
+    regions = {name: box for name, box in arguments.region if name not in KINDS}
+    if len(boxes) + len(regions) < len(arguments.region):
+        raise AdsightError("two regions have the same name")
+    options = Explain(arguments.saliency or Explain.saliency, arguments.ocr, dict(arguments.threshold), regions)
+    explained = explain or arguments.region or arguments.saliency or options != Explain()
+
+    total, finder = count_ads(arguments.paths, ImageFinder(skipped_folder)), ImageFinder(skipped_folder)
+    ads = (
+        replace(ad, boxes=[*ad.boxes, *boxes], placement=ad.placement or arguments.placement)
+        for ad in list_ads(arguments.paths, finder)
+    )
+    with _open_scorer(arguments) as scorer:
+        # A first call ends a job whose server is absent, or cannot do what is asked, before anything is written.
+        probe = Ad(ONE_PIXEL_GIF, placement=arguments.placement)
+        answer = scorer.score(probe, explain=Explain(ocr=options.ocr) if explained else False)
+        yield Job(scorer, answer.model, tuple(answer.fitted), ads, total, options if explained else None, finder)
+
+
+def _open_scorer(arguments: argparse.Namespace) -> ConcurrentScorer:
+    settings = chosen_settings(arguments)
+    if arguments.server is None:
+        return Scorer(**settings)
+    if settings:
+        raise AdsightError(f"--{next(iter(settings))} has no effect with --server; give it to `adsight serve`")
+    _keep_file_buffers_off_the_heap()
+    tls = Tls(arguments.tls_ca, arguments.tls_cert, arguments.tls_key)
+    secure = arguments.tls or tls != Tls()
+    return Client(
+        arguments.server, in_flight=arguments.in_flight, timeout_s=arguments.timeout, tls=tls if secure else None
+    )
+
+
+def _keep_file_buffers_off_the_heap() -> None:
+    """Left to adapt, glibc puts them in each thread's heap, which then creeps up through a long job."""
+    if platform.libc_ver()[0] == "glibc":
+        mmap_threshold = -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 64 * 1024)

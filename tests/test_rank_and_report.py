@@ -1,0 +1,95 @@
+import html
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from PIL import Image, ImageFilter
+
+from adsight import AdsightError
+from adsight.ranking import rank
+from adsight_client.cli import main
+from helpers import EXAMPLES, FEED, STORY, records, run
+
+HOSTILE = "<img src=x onerror=document.title=1>\"'&.jpg"
+
+
+@pytest.fixture
+def command(server, capfd):
+    def call(*arguments):
+        capfd.readouterr()
+        return main([*map(str, arguments), "--server", server.address]), capfd.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def variants():
+    Image.open(FEED).filter(ImageFilter.GaussianBlur(6)).save("blurred.jpg")
+    Image.open(FEED).save("resaved.webp", quality=90)
+    Path("broken.jpg").write_text("no image")
+    return ["broken.jpg", "blurred.jpg", "resaved.webp", FEED]
+
+
+def test_rank_screens_orders_and_calls_a_tie(command, variants):
+    status, printed = command("rank", *variants)
+    standings = [(each["rank"], each["tied"], each["fell_at"]) for each in records(printed.out)]
+    assert standings == [(1, True, None), (1, True, None), (3, False, "perceptual_attention"), (None, False, "input")]
+    assert "image_fidelity" in records(printed.out)[2]["faults"]
+    assert (status, printed.err) == (0, "2 of 4 passed; = marks ads that are too close to call\n")
+    assert re.search(
+        r"^  =1 +\d\.\d\d  resaved.webp$", command("rank", *variants, "--format", "table")[1].out, re.MULTILINE
+    )
+
+
+def test_ranks_exit_status_gates(command, variants):
+    assert command("rank", *variants, "--all")[0] == command("rank", *variants[:2])[0] == 1
+    assert command("rank", *variants[2:], "--all")[0] == 0
+    status, printed = command("rank", STORY, "--placement", "meta-reels")
+    assert (status, records(printed.out)[0]["fell_at"]) == (1, "placement")
+
+
+def test_small_steps_do_not_chain_into_one_tie(scorer, expected):
+    result = scorer.score(FEED, explain=True)
+    step = 0.7 * result.explanation.noise["aesthetic"]
+    ladder = [replace(result, scores=replace(result.scores, aesthetic=2 + rung * step)) for rung in range(5)]
+    assert [(each.rank, each.tied) for each in rank(ladder, "aesthetic")] == [
+        (1, True),
+        (1, True),
+        (3, True),
+        (3, True),
+        (5, False),
+    ]
+    assert rank(ladder, "aesthetic")[0].outcome is ladder[-1]
+    with pytest.raises(AdsightError, match="explain=True"):
+        rank([expected[FEED]])
+
+
+def test_a_report_is_self_contained_and_keeps_names_as_text(command, variants):
+    shutil.copy(FEED, HOSTILE)
+    assert command("report", HOSTILE, *variants, "--region", "</svg><script>=0,0,1,0.5")[0] == 1
+    page = Path("report.html").read_text()
+    assert (page.count("<article"), page.count("<script"), page.count("<img src=x")) == (4, 1, 0)
+    assert HOSTILE in html.unescape(page)
+    assert "broken.jpg</b>: not a whole JPEG" in page
+    assert not re.search(r'(src|href)="(?!data:|#)|url\(|@import', page)
+
+
+def test_a_report_replaces_only_a_report(command):
+    Path("mine.html").write_text("<p>mine")
+    assert command("report", FEED, "--out", "mine.html")[0] == command("report", FEED, "--out", "ad.jpg")[0] == 2
+    assert Path("mine.html").read_text() == "<p>mine"
+    assert command("report", FEED)[0] == command("report", STORY)[0] == 0
+    assert STORY.name in Path("report.html").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_in_a_browser_a_stands_beside_b_and_no_name_runs(command):
+    shutil.copy(FEED, HOSTILE)
+    command("report", HOSTILE, *EXAMPLES)
+    offline = ["--headless", "--no-sandbox", "--user-data-dir=browser", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    page = run("chromium", *offline, "--dump-dom", Path("report.html").resolve().as_uri()).stdout
+    assert "<title>adsight report</title>" in page
+    assert page.count("<figure") == 5 + 2
+    assert page.count('">too close to call</td>') == 6
