@@ -1,0 +1,125 @@
+"""`adsight-train fit`."""
+
+import argparse
+import io
+import re
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from adsight.bundle import Bundle, open_bundle
+from adsight.command_line import chosen_settings, terminal_lines
+from adsight.decoding import decode
+from adsight.ensemble import FITTED_SLOTS
+from adsight.errors import AdsightError
+from adsight.settings import Settings
+from adsight.vocabulary import ATTRIBUTE_LABELS, EVIDENCE, RECORD_FIELDS
+from adsight_export.staging import check_free, staged
+from adsight_training.fitting.embeddings import Embedder
+from adsight_training.fitting.fitted_bundle import write_fitted
+from adsight_training.fitting.folds import make_folds
+from adsight_training.fitting.head import Head, fit_head
+from adsight_training.fitting.outcomes import Outcomes, read_outcomes
+from adsight_training.fitting.presentation import agreement, draw_plot, verdict_lines
+from adsight_training.fitting.table import HEADERS, Table, read_table
+from adsight_training.fitting.verdict import judge
+
+FEWEST_ADS, MOST_ADS = 30, 50_000
+RESAVED_ADS, RESAVED_SIDE = 40, 640
+
+
+def fit(arguments: argparse.Namespace) -> int:
+    settings, name = Settings(**chosen_settings(arguments)), arguments.name
+    source = open_bundle(settings.model)
+    _check_destination(source, name, arguments.out)
+    table = read_table(
+        arguments.table, name, {role: header for role in HEADERS if (header := getattr(arguments, role))}
+    )
+    day_first = arguments.date_order and arguments.date_order == "day-first"
+    outcomes, left_out = read_outcomes(table, arguments.images, arguments.decimal, day_first)
+    sys.stderr.write(terminal_lines(*(f"left out: {line}" for line in left_out)))
+    _check_size(outcomes)
+
+    with closing(Embedder(settings)) as embed:
+        files, file_of_ad = np.unique(outcomes.files, return_inverse=True)
+        scores, embeddings, faults = embed([*files])
+        sys.stderr.write(
+            terminal_lines(*(f"left out: {files[index]}: {fault}" for index, fault in sorted(faults.items())))
+        )
+        readable = ~np.isin(file_of_ad, [*faults])
+        outcomes, scores, embeddings = (
+            outcomes[readable],
+            scores[file_of_ad[readable]],
+            embeddings[file_of_ad[readable]],
+        )
+        _check_size(outcomes)
+
+        folds = make_folds(outcomes, embeddings)
+        verdict, meaning = judge(outcomes, scores, embeddings, folds), _meaning(table)
+        omitted = f" {len(left_out) + len(faults)} items were left out, as listed." if left_out or faults else ""
+        sys.stdout.write(
+            terminal_lines(f"{name} is {meaning}, for {len(outcomes)} ads.{omitted}", *verdict_lines(verdict))
+        )
+        if not verdict.beats_chance:
+            print("The fit is no better than chance, so no bundle was written.")
+            return 1
+        head = fit_head(outcomes, embeddings, folds.units)
+        noise = _noise(head, outcomes, embeddings, embed)
+
+    evidence = {
+        "labels": f"Fitted to {meaning}.",
+        "trained_on": {"own": len(outcomes)},
+        "agreement_on_val": agreement(verdict),
+    }
+    with staged(arguments.out) as folder:
+        bundle = write_fitted(source, folder, name, head, verdict, noise, evidence)
+        draw_plot(verdict, name, folder / f"{name}.png")
+    print(f"{bundle.id} is in {arguments.out}, with its plot in {arguments.out / name}.png")
+    return 0
+
+
+def _check_destination(source: Bundle, name: str, out: Path) -> None:
+    if not re.fullmatch(r"[A-Za-z]\w{0,31}", name, re.ASCII):
+        raise AdsightError(f"--name must be a letter and up to 31 letters, digits or underscores, not {name!r}")
+    if name in {*EVIDENCE, *ATTRIBUTE_LABELS, *RECORD_FIELDS} or name.endswith(
+        ("_low", "_high", "_percentile", "_probability")
+    ):
+        raise AdsightError(f"results already use the name {name}; choose another")
+    if name not in source.fitted and len(source.fitted) == FITTED_SLOTS:
+        raise AdsightError(
+            f"{source.id} holds {FITTED_SLOTS} fitted scores, which is the limit; start from another --model"
+        )
+    if out.resolve().is_relative_to(source.folder):
+        raise AdsightError("--out must lie outside the bundle that is fitted, which is never changed")
+    check_free(out)
+
+
+def _check_size(outcomes: Outcomes) -> None:
+    if not FEWEST_ADS <= len(outcomes) <= MOST_ADS:
+        raise AdsightError(
+            f"{len(outcomes)} ads have an image and an outcome; fitting takes {FEWEST_ADS} to {MOST_ADS:,}"
+        )
+    if np.ptp(outcomes.values) == 0:
+        raise AdsightError(f"every ad's outcome is {outcomes.values[0]:g}, so there is nothing to learn")
+
+
+def _meaning(table: Table) -> str:
+    headers = {role: repr(column.header) for role, column in table.columns.items()}
+    if "successes" in headers:
+        outcome = f"{headers['successes']} over {headers['trials']}"
+    else:
+        outcome = f"the mean of {headers['value']}" + (
+            f" weighted by {headers['trials']}" if "trials" in headers else ""
+        )
+    return outcome + "".join(f", with {role}s from {headers[role]}" for role in ("group", "date") if role in headers)
+
+
+def _noise(head: Head, outcomes: Outcomes, embeddings: np.ndarray, embed: Embedder) -> float:
+    """How far the score moves, at most, when some of the ads are resized and saved again."""
+    chosen, copies = np.arange(len(outcomes))[:: -(-len(outcomes) // RESAVED_ADS)], []
+    for file in outcomes.files[chosen]:
+        decode(Path(file).read_bytes(), RESAVED_SIDE).image.save(saved := io.BytesIO(), "JPEG", quality=80)
+        copies.append(saved.getvalue())
+    return float(np.abs(head(embed(copies)[1]) - head(embeddings[chosen])).max())
