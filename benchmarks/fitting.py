@@ -41,7 +41,8 @@ def write_csv(path: Path, rows: list[dict[str, Any]]) -> Path:
     return path
 
 
-def fit(table: Path, name: str, model: str | Path, out: Path) -> None:
+def fit(table: Path, name: str, model: str | Path, out: Path) -> bool:
+    """Whether a bundle was written."""
     command = [
         Path(sys.executable).with_name("adsight-train"),
         "fit",
@@ -53,7 +54,7 @@ def fit(table: Path, name: str, model: str | Path, out: Path) -> None:
         "--out",
         out,
     ]
-    subprocess.run([*map(str, command)], stdout=sys.stderr, check=True)
+    return not subprocess.run([*map(str, command)], stdout=sys.stderr).returncode
 
 
 def scored(model: Path, files: list[Path]) -> list[Result]:
@@ -69,7 +70,9 @@ def opinions(ads: list[dict[str, Any]], model: str, folder: Path) -> None:
         table = write_csv(
             folder / f"{name}.csv", [{"image": ad["file"], name: ad["human"]["opinions"][name]} for ad in train]
         )
-        fit(table, name, model, folder / name)
+        if not fit(table, name, model, folder / name):
+            print(f"{name}: refused", flush=True)
+            continue
         results, truth = (
             scored(folder / name, [ad["file"] for ad in val]),
             [ad["human"]["opinions"][name] for ad in val],

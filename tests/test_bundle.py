@@ -62,7 +62,7 @@ def test_a_changed_bundle_is_refused(copy, file, change, cause):
 @pytest.mark.parametrize("preset", shipped_presets())
 def test_every_shipped_output_has_its_evidence(preset):
     outputs = manifest_of(preset)["outputs"]
-    assert outputs.keys() == {*SCORE_RANGES, *ATTRIBUTE_LABELS, "heatmap", "elements"}
+    assert outputs.keys() == {*SCORE_RANGES, *ATTRIBUTE_LABELS, "heatmap", "elements", "rules"}
     assert all(each["labels"] and each["trained_on"] and each["agreement_on_val"] for each in outputs.values())
 
 

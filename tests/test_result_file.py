@@ -26,7 +26,7 @@ def out(request):
 
 
 def opened(path, model="m"):
-    return ResultFile(path, model, overwrite=False, mix_models=False, with_heatmaps=False)
+    return ResultFile(path, model, (), None, overwrite=False, mix_models=False, with_heatmaps=False)
 
 
 def test_a_finished_job_is_left_as_it_is(score, out):

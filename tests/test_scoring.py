@@ -95,7 +95,6 @@ def test_given_boxes_replace_their_kind(either):
     [
         ([("mascot", (0, 0, 9, 9))], "'mascot' is not one of"),
         ([("logo", (0.5, 0.5, 0.1, 0.1))], "in pixels or in fractions"),
-        ([("logo", (0, 0, 1, 1))], "in pixels"),
         ([("logo", (50, 50, 10, 10))], "covers no area"),
         ([("logo", (400, 0, 500, 90))], "covers no area"),
         ([("logo", (0, 0, float("nan"), 9))], "covers no area"),

@@ -69,7 +69,7 @@ def test_a_stop_ends_every_call_as_a_score_or_a_retryable_error(server, stop):
 
 def test_a_killed_launcher_leaves_nothing():
     with serving_without_a_trace() as (process, _, family):
-        assert len(family) == 7
+        assert len(family) == 8
         process.kill()
 
 

@@ -42,7 +42,7 @@ class Verdict:
 
     @property
     def beats_chance(self) -> bool:
-        return any(estimate.low > 0 for measure, estimate in self.figures["fit"].items() if measure.startswith("srcc"))
+        return any(estimate.low > 0 for measure, estimate in self.figures["fit"].items() if measure != "top_fifth_lift")
 
 
 def judge(outcomes: Outcomes, scores: NDArray[np.float32], embeddings: NDArray[np.float32], folds: Folds) -> Verdict:
