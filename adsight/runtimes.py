@@ -19,6 +19,7 @@ RunStep: TypeAlias = Callable[[Tensors], Tensors]
 """Takes at least the step's inputs for one ad and returns its outputs. Threads may share it."""
 
 _IMPORT_LOCK = threading.Lock()
+_FIRST_CALL_LOCK = threading.Lock()
 
 
 def load_graph(bundle: Bundle, step: Step, settings: Settings) -> RunStep:
@@ -56,9 +57,14 @@ def _on_openvino(bundle: Bundle, step: Step, settings: Settings) -> RunStep:
     per_thread = threading.local()
 
     def run(tensors: Tensors) -> Tensors:
-        if not hasattr(per_thread, "request"):
-            per_thread.request = next(copies).create_infer_request()
-        outputs = per_thread.request.infer([tensors[tensor.name] for tensor in step.inputs])
+        inputs = [tensors[tensor.name] for tensor in step.inputs]
+        if hasattr(per_thread, "request"):
+            outputs = per_thread.request.infer(inputs)
+        else:
+            # Two threads that made their first call at once have deadlocked in OpenVINO's Python bindings.
+            with _FIRST_CALL_LOCK:
+                per_thread.request = next(copies).create_infer_request()
+                outputs = per_thread.request.infer(inputs)
         return {tensor.name: outputs[index] for index, tensor in enumerate(step.outputs)}
 
     return run
