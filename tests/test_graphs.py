@@ -57,7 +57,7 @@ def test_a_batch_gives_what_each_ad_gives_alone(in_pytorch, step, precision):
     alone = [outputs([ad]) for ad in in_pytorch]
     for described, batched, *singles in zip(step.outputs, outputs(in_pytorch), *alone, strict=True):
         assert batched.shape == (len(EXAMPLES), *described.shape)
-        np.testing.assert_allclose(batched, np.concatenate(singles), atol=1e-3, rtol=1e-3)
+        np.testing.assert_allclose(batched, np.concatenate(singles), atol=1e-3)
 
 
 @pytest.mark.parametrize("step", ["detector", "saliency"])
