@@ -18,7 +18,7 @@ def add_settings_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("model")
     group.add_argument("--model", metavar="M", help=f"a preset or a bundle folder (default: {Settings.model})")
     group.add_argument("--runtime", choices=RUNTIMES, help=f"default: {Settings.runtime}")
-    group.add_argument("--precision", choices=PRECISIONS, help=f"default: {Settings.precision}")
+    group.add_argument("--precision", choices=PRECISIONS, help="default: int8, fp16 on a GPU, fp32 on torch-cpu")
     group.add_argument("--threads", type=int, metavar="N", help="cores to use (default: all)")
     group.add_argument("--placements", metavar="FILE", help="a TOML file that adds or changes placements")
 

@@ -66,7 +66,7 @@ class ConcurrentScorer(ABC):
         """Queues one image and returns at once."""
         if os.getpid() != self._process:  # Threads and gRPC channels do not survive a fork; this would hang.
             raise AdsightError(f"this {type(self).__name__} was made before a fork; make one in each process")
-        return self._pool.submit(self._outcome, image if isinstance(image, Ad) else Ad(image), *_request(**extras))
+        return self._start(image if isinstance(image, Ad) else Ad(image), *_request(**extras))
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
@@ -77,12 +77,15 @@ class ConcurrentScorer(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _start(self, ad: Ad, explain: Explain | None, output_names: Sequence[str]) -> Future[Result | Failure]:
+        return self._pool.submit(self._outcome, ad, explain, output_names)
+
     def _outcome(self, ad: Ad, explain: Explain | None, output_names: Sequence[str]) -> Result | Failure:
         try:
             inputs = ad.to_tensors(explain)
             return Result.from_tensors(ad, inputs, self._infer(inputs, output_names))
         except ScoringError as error:
-            return Failure(ad.file, ad.id, error.code, error.message)
+            return Failure.of(ad, error)
 
 
 def _request(

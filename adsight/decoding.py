@@ -8,13 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, ImageSequence, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageSequence, JpegImagePlugin, UnidentifiedImageError
 
-from adsight.ads import check_file_size
+from adsight.ads import MAX_FILE_BYTES, check_file_size
 from adsight.errors import ErrorCode, ScoringError
 from adsight.letterbox import fitted_size
 
 MAX_PIXELS = 100_000_000
+# Past this, decoding at a reduced size costs less than moving all the pixels.
+PLAIN_JPEG_PIXELS = 2048 * 2048
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF")
 
 _UPRIGHT_BY_ORIENTATION = {
@@ -60,6 +62,27 @@ def decode(encoded: bytes, longest_side: int | None = None) -> Decoded:
         raise ScoringError(ErrorCode.UNREADABLE_IMAGE, reason) from None
     except Exception as error:  # Pillow's plugins raise a dozen types on damaged files.
         raise ScoringError(ErrorCode.UNREADABLE_IMAGE, f"the image is damaged or cut off ({error})") from error
+
+
+def plain_jpeg_size(encoded: bytes) -> tuple[int, int] | None:
+    """The size of a whole, upright sRGB JPEG, which any JPEG library reads as `decode` does. None for all else."""
+    if not (encoded.endswith(b"\xff\xd9") and len(encoded) <= MAX_FILE_BYTES):
+        return None
+    try:
+        image = _open(io.BytesIO(encoded), formats=["JPEG"])
+        is_plain = (
+            (image.format, image.mode) == ("JPEG", "RGB")
+            and image.width * image.height <= PLAIN_JPEG_PIXELS
+            and JpegImagePlugin.get_sampling(image) >= 0
+            # These two say that the channels are red, green and blue, and not the usual YCbCr.
+            and image.info.get("adobe_transform") != 0
+            and getattr(image, "layer")[0][0] != ord("R")  # noqa: B009
+            and image.getexif().get(ExifTags.Base.Orientation) not in _UPRIGHT_BY_ORIENTATION
+            and _changes_no_colour(image.info.get("icc_profile"))
+        )
+    except Exception:  # `decode` will say what is wrong.
+        return None
+    return image.size if is_plain else None
 
 
 def stored_pixels(encoded: bytes) -> Image.Image:
@@ -156,6 +179,12 @@ def _srgb_on_white(image: Image.Image, profile: bytes | None) -> Image.Image:
     transform = _transform_to_srgb(profile, colour.mode) if profile else None
     colour = transform.apply(colour) if transform else colour.convert("RGB")
     return Image.composite(colour, Image.new("RGB", colour.size, "white"), alpha) if alpha else colour
+
+
+@functools.lru_cache(maxsize=8)
+def _changes_no_colour(profile: bytes | None) -> bool:
+    colours = np.array([[*itertools.product(range(0, 256, 51), repeat=3)]], np.uint8)
+    return abs(np.asarray(_srgb_on_white(Image.fromarray(colours), profile), int) - colours).max() <= 1
 
 
 @functools.lru_cache(maxsize=8)

@@ -10,11 +10,12 @@ Triton deadlocks on a request for some outputs if one of them also feeds a step.
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from adsight.letterbox import FRAME_FIELDS
 from adsight.shapes import Shapes
-from adsight.vocabulary import ATTRIBUTE_LABELS, LEARNT_SCORES, RULE_STAGES, RULES, SCORE_RANGES
+from adsight.vocabulary import ATTRIBUTE_LABELS, LEARNT_SCORES, MEASURES, RULE_STAGES, RULES, SCORE_RANGES
 
 ENSEMBLE_NAME = "adsight"
 GRAPH_STEPS = ("detector", "saliency", "fusion", "ssat")
@@ -22,9 +23,19 @@ ELEMENT_FIELDS = 6
 FIXATIONS = 20
 MAX_ADVICE = 3
 FITTED_SLOTS = 4
+# The batch sizes that get a CUDA graph. TensorRT's profiles run from the first to the last.
+GPU_BATCHES = (1, 2, 4, 8, 16, 32, 64)
 
 Tensors: TypeAlias = dict[str, NDArray[Any]]
-"""One ad's tensors by name, each with a leading batch axis of 1."""
+"""Tensors by name, each with a leading batch axis, which is 1 long for one ad."""
+
+
+def join_ads(ads: list[Tensors]) -> Tensors:
+    return {name: np.concatenate([ad[name] for ad in ads]) for name in ads[0]}
+
+
+def one_ad(batch: Tensors, row: int) -> Tensors:
+    return {name: values[row : row + 1] for name, values in batch.items()}
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,7 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
     stage4 = Tensor("stage4", "FP32", (shapes.stage4_channels, *features))
     stages = (stage3, stage4) if shapes.stage4_channels else ()
     attention_maps = Tensor("attention_maps", "FP32", (2, *grid))
-    gaze_shares = Tensor("gaze_shares", "FP32", (2,))
+    measures = Tensor("measures", "FP32", (len(MEASURES),))
 
     # For explain alone. Some repeat a public tensor, which no step may read.
     asked = tuple(Tensor(name, "STRING", (1,)) for name in ("placement_name", "options", "crops"))
@@ -111,8 +122,8 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
         Step("preprocess", PUBLIC_INPUTS, (canvas, frame, given, *asked, *about_the_file)),
         Step("detector", (canvas,), (detections,)),
         Step("saliency", (canvas, frame, detections), (gaze, cover, *stages)),
-        Step("fusion", (gaze, cover, detections, given, frame), (attention_maps, gaze_shares, *seen, *about_gaze)),
-        Step("ssat", (*(stages or (canvas,)), attention_maps, gaze_shares, frame), (*about_the_ad, rule_failure)),
+        Step("fusion", (gaze, cover, detections, given, frame), (attention_maps, measures, *seen, *about_gaze)),
+        Step("ssat", (*(stages or (canvas,)), attention_maps, measures, frame), (*about_the_ad, rule_failure)),
         Step("explain", (IMAGE, canvas, frame, *asked, *seen, rule_failure), explained),
     )
 

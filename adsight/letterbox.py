@@ -31,25 +31,38 @@ def letterbox(
     `original_size` is the size that boxes refer to, if the decoder has already reduced `image`.
     """
     original_size = original_size or image.size
-    width, height = fitted_size(*original_size, side)
-    left, top = (side - width) // 2, (side - height) // 2
+    left, top, width, height = place_on_canvas(original_size, side)
     canvas = np.full((side, side, 3), PADDING_GREY, np.uint8)
     canvas[top : top + height, left : left + width] = image.resize((width, height), Image.Resampling.BICUBIC)
-    return canvas, np.array([left / side, top / side, width / side, height / side, *original_size], np.float32)
+    return canvas, frame_of(original_size, side)
+
+
+def place_on_canvas(size: tuple[int, int], side: int) -> tuple[int, int, int, int]:
+    """Left, top, width and height in the canvas's pixels."""
+    width, height = fitted_size(*size, side)
+    return (side - width) // 2, (side - height) // 2, width, height
+
+
+def frame_of(size: tuple[int, int], side: int) -> NDArray[np.float32]:
+    return np.array([*(pixels / side for pixels in place_on_canvas(size, side)), *size], np.float32)
 
 
 def to_canvas(pixel_boxes: Array, frame: Array) -> Array:
     """Maps xyxy boxes (..., N, 4) from image pixels to canvas fractions. `frame` is (..., 6)."""
-    origin, extent, size = _per_coordinate(frame)
-    return (pixel_boxes / size).clip(0, 1) * extent + origin
+    origin, extent, size = _per_corner(frame)
+    return ((_corners(pixel_boxes) / size).clip(0, 1) * extent + origin).reshape(pixel_boxes.shape)
 
 
 def to_image(canvas_boxes: Array, frame: Array) -> Array:
     """The inverse of `to_canvas`. Whatever lies in the padding is cut off."""
-    origin, extent, size = _per_coordinate(frame)
-    return ((canvas_boxes - origin) / extent).clip(0, 1) * size
+    origin, extent, size = _per_corner(frame)
+    return (((_corners(canvas_boxes) - origin) / extent).clip(0, 1) * size).reshape(canvas_boxes.shape)
 
 
-def _per_coordinate(frame: Array) -> tuple[Array, Array, Array]:
-    row = frame[..., None, :]
-    return row[..., [0, 1, 0, 1]], row[..., [2, 3, 2, 3]], row[..., [4, 5, 4, 5]]
+def _corners(boxes: Array) -> Array:
+    return boxes.reshape(*boxes.shape[:-1], 2, 2)
+
+
+def _per_corner(frame: Array) -> tuple[Array, Array, Array]:
+    row = frame[..., None, None, :]
+    return row[..., :2], row[..., 2:4], row[..., 4:]

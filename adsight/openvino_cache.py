@@ -11,7 +11,8 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-_DERIVATION = Path(__file__).with_name("precision.py")
+from adsight.derivation import derivation_hash
+
 _LOCK = threading.Lock()
 
 
@@ -19,7 +20,7 @@ def compile_cached(core: Any, read_model: Callable[[], Any], options: dict[str, 
     """`graph_key` must tell apart every stored graph and precision; `read_model` is called only on a miss."""
     processor = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
     identity = repr((graph_key, options, processor, core.get_versions("CPU")["CPU"].build_number))
-    path = user_cache_path("adsight") / hashlib.sha256(identity.encode() + _DERIVATION.read_bytes()).hexdigest()[:32]
+    path = user_cache_path("adsight") / hashlib.sha256((identity + derivation_hash()).encode()).hexdigest()[:32]
     if blob := _read(path):
         return core.import_model(blob, "CPU", options)
     # One at a time, and the imported copy is what runs, so that a first start behaves like every later one.

@@ -1,13 +1,12 @@
 """The pipeline, top to bottom: preprocess, detector, saliency, fusion, ssat and, if asked for, explain."""
 
-import functools
 from collections.abc import Iterable
 
 from adsight.bundle import Bundle
 from adsight.ensemble import GRAPH_STEPS, Step, Tensors
 from adsight.explain.step import Explainer
 from adsight.placements import load_placements
-from adsight.preprocess import preprocess
+from adsight.preprocess import Preprocessor
 from adsight.runtimes import RunStep, load_graph
 from adsight.settings import Settings
 
@@ -19,9 +18,7 @@ def load_step(bundle: Bundle, step: Step, settings: Settings) -> RunStep:
     placements = load_placements(settings.placements)
     if step.name == "explain":
         return Explainer(bundle, placements)
-    return functools.partial(
-        preprocess, shapes=bundle.shapes, model_id=bundle.id, placements=placements, fitted=bundle.fitted
-    )
+    return Preprocessor(bundle.shapes, bundle.id, placements, bundle.fitted)
 
 
 def run_steps(steps: Iterable[RunStep], inputs: Tensors) -> Tensors:

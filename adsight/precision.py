@@ -13,10 +13,13 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+from adsight.half_precision import in_half_precision
+
 RANGES_KEY = "int8_input_ranges"
 STORED_SUFFIX = ".fp16"
 # AVX2 without VNNI adds pairs of products in 16 bits, which weights beyond 64 overflow.
 WEIGHT_LIMIT = 63
+LARGE_MATRIX = 2**19
 
 Weights: TypeAlias = dict[str, NDArray[Any]]
 
@@ -31,19 +34,20 @@ def stored_weights(model: onnx.ModelProto) -> Weights:
 
 
 def derive_graph(stored: Path, precision: str) -> bytes:
-    """Returns the serialised ONNX graph in `fp32` or `int8`."""
+    """Returns the serialised ONNX graph in `fp32`, `fp16` or `int8`. Its inputs and outputs are the same in each."""
     model = onnx.load_from_string(stored.read_bytes())
     graph, weights = model.graph, stored_weights(model)
     nodes = _fold_batch_norms([node for node in graph.node if node.output[0] not in weights], weights)
     if precision == "int8":
         ranges = {entry.key: entry.value for entry in model.metadata_props}[RANGES_KEY]
-        nodes = _quantise(nodes, weights, json.loads(ranges))
+        nodes = _int8_matrices(_quantise(nodes, weights, json.loads(ranges)), weights)
+    elif precision == "fp16":
+        nodes = in_half_precision(nodes, weights, graph)
 
     used = {name for node in nodes for name in node.input}
-    tensors = [*graph.initializer, *(numpy_helper.from_array(value, name) for name, value in weights.items())]
-    derived = helper.make_graph(
-        nodes, graph.name, graph.input, graph.output, [each for each in tensors if each.name in used]
-    )
+    tensors = [tensor for tensor in graph.initializer if tensor.name in used]
+    tensors += [numpy_helper.from_array(value, name) for name, value in weights.items() if name in used]
+    derived = helper.make_graph(nodes, graph.name, graph.input, graph.output, tensors)
     return helper.make_model(derived, opset_imports=model.opset_import, ir_version=model.ir_version).SerializeToString()
 
 
@@ -86,16 +90,41 @@ def _quantise(nodes: list[onnx.NodeProto], weights: Weights, ranges: dict[str, l
     return quantised
 
 
+def _int8_matrices(nodes: list[onnx.NodeProto], weights: Weights) -> list[onnx.NodeProto]:
+    """Rounds the weights of a transformer's large linear layers, and leaves their inputs to the runtime.
+
+    A few tokens are fifty times the size of the rest, so fixed scales would triple the error.
+    OpenVINO scales each token by itself, which depends on no other image either.
+    """
+    for node in nodes:
+        name = node.input[0] if node.op_type == "Transpose" else ""
+        if name in weights and weights[name].size >= LARGE_MATRIX:
+            matrix = weights[name].T
+            scale = np.abs(matrix).max(axis=0).clip(min=1e-8) / 127
+            node.CopyFrom(_dequantised(name, (matrix / scale).round(), scale, 1, node.output[0], weights))
+    return nodes
+
+
+def _dequantised(
+    name: str, integers: NDArray[Any], scale: NDArray[Any], axis: int, output: str, weights: Weights
+) -> onnx.NodeProto:
+    parts = {
+        f"{name}.int8": integers.astype(np.int8),
+        f"{name}.scale": scale,
+        f"{name}.zero": np.zeros(len(scale), np.int8),
+    }
+    weights.update(parts)
+    return helper.make_node("DequantizeLinear", list(parts), [output], axis=axis)
+
+
 def _int8_kernel(name: str, weights: Weights) -> onnx.NodeProto:
     scale = np.abs(weights[name]).max(axis=(1, 2, 3)).clip(min=1e-8) / WEIGHT_LIMIT
     exact = weights.pop(name) / scale[:, None, None, None]
     # Neighbouring pixels are alike, so errors in a kernel's sum matter most. Carrying each rounding
     # error on to the next tap keeps that sum, and leaves a third of plain rounding's error.
     running_sums = exact.reshape(*exact.shape[:2], -1).cumsum(axis=2).round()
-    integers = np.diff(running_sums, axis=2, prepend=np.float32(0)).reshape(exact.shape).astype(np.int8)
-    parts = {f"{name}.int8": integers, f"{name}.scale": scale, f"{name}.zero": np.zeros(len(scale), np.int8)}
-    weights.update(parts)
-    return helper.make_node("DequantizeLinear", list(parts), [f"{name}.rounded"], axis=0)
+    integers = np.diff(running_sums, axis=2, prepend=np.float32(0)).reshape(exact.shape)
+    return _dequantised(name, integers, scale, 0, f"{name}.rounded", weights)
 
 
 def _uint8_activation(name: str, bounds: list[float], weights: Weights) -> list[onnx.NodeProto]:

@@ -1,5 +1,7 @@
 """The first step: an encoded file, and the boxes and placement that came with it, become fixed-size tensors."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,7 +10,7 @@ from adsight.ensemble import ELEMENT_FIELDS, FITTED_SLOTS, Tensors
 from adsight.errors import ErrorCode, ScoringError
 from adsight.explain.fidelity import cut_crops
 from adsight.geometry import callers_box
-from adsight.letterbox import letterbox, to_canvas
+from adsight.letterbox import frame_of, letterbox, to_canvas
 from adsight.placements import Placement
 from adsight.shapes import Shapes
 from adsight.vocabulary import KINDS
@@ -16,27 +18,39 @@ from adsight.vocabulary import KINDS
 _NOTHING = np.array([[b""]], object)
 
 
-def preprocess(
-    inputs: Tensors, shapes: Shapes, model_id: str, placements: dict[str, Placement], fitted: tuple[str, ...] = ()
-) -> Tensors:
-    decoded = decode(inputs["image"].item(), shapes.canvas_side)
-    canvas, frame = letterbox(decoded.image, shapes.canvas_side, decoded.size)
-    return {
-        "canvas": canvas[None],
-        "frame": frame[None],
-        "given": _given_elements(inputs, frame, decoded.size, shapes.max_elements)[None],
-        "placement_name": inputs.get("placement", _NOTHING),
-        "options": inputs.get("explain_options", _NOTHING),
-        # Explaining would otherwise decode a PNG or a WebP a second time.
-        "crops": np.array([[cut_crops(decoded.stored)]], object)
-        if decoded.stored and "explain_options" in inputs
-        else _NOTHING,
-        "model": np.array([[model_id.encode()]], object),
-        "fitted_names": np.array([[name.encode() for name in fitted] + [b""] * (FITTED_SLOTS - len(fitted))], object),
-        "size": np.array([decoded.size], np.int32),
-        "first_frame_only": np.array([[decoded.first_frame_only]]),
-        **_placement_fit(inputs, decoded.size, placements),
-    }
+@dataclass(frozen=True)
+class Preprocessor:
+    shapes: Shapes
+    model_id: str = ""
+    placements: dict[str, Placement] = field(default_factory=dict)
+    fitted: tuple[str, ...] = ()
+
+    def __call__(self, inputs: Tensors) -> Tensors:
+        decoded = decode(inputs["image"].item(), self.shapes.canvas_side)
+        outputs = self.without_pixels(inputs, decoded.size)
+        outputs["canvas"] = letterbox(decoded.image, self.shapes.canvas_side, decoded.size)[0][None]
+        outputs["first_frame_only"] = np.array([[decoded.first_frame_only]])
+        if decoded.stored and "explain_options" in inputs:
+            # Explaining would otherwise decode a PNG or a WebP a second time.
+            outputs["crops"] = np.array([[cut_crops(decoded.stored)]], object)
+        return outputs
+
+    def without_pixels(self, inputs: Tensors, size: tuple[int, int]) -> Tensors:
+        """Every output but the canvas, for a still image of `size`."""
+        frame = frame_of(size, self.shapes.canvas_side)
+        names = [name.encode() for name in self.fitted]
+        return {
+            "frame": frame[None],
+            "given": _given_elements(inputs, frame, size, self.shapes.max_elements)[None],
+            "placement_name": inputs.get("placement", _NOTHING),
+            "options": inputs.get("explain_options", _NOTHING),
+            "crops": _NOTHING,
+            "model": np.array([[self.model_id.encode()]], object),
+            "fitted_names": np.array([names + [b""] * (FITTED_SLOTS - len(names))], object),
+            "size": np.array([size], np.int32),
+            "first_frame_only": np.array([[False]]),
+            **_placement_fit(inputs, size, self.placements),
+        }
 
 
 def _placement_fit(inputs: Tensors, size: tuple[int, int], placements: dict[str, Placement]) -> Tensors:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from adsight.ads import Ad, input_hash
 from adsight.ensemble import Tensors
-from adsight.errors import ErrorCode
+from adsight.errors import ErrorCode, ScoringError
 from adsight.explain.explanation import Explanation
 from adsight.geometry import Box, as_box, share_inside
 from adsight.placements import VISIBLE_SHARE
@@ -173,6 +173,10 @@ class Failure:
     id: str | None
     code: ErrorCode
     message: str
+
+    @classmethod
+    def of(cls, ad: Ad, error: ScoringError) -> "Failure":
+        return cls(ad.file, ad.id, error.code, error.message)
 
     def to_dict(self) -> dict[str, Any]:
         return {**_names(self), "error": {"code": self.code.value, "message": self.message}}

@@ -1,9 +1,10 @@
-"""Runs a step's graph on the CPU.
+"""Runs a step's graph in the chosen runtime.
 
-Each ad runs alone on one core, and several ads run side by side, so that an ad's numbers do not
-depend on what shares its batch.
+On OpenVINO and ONNX Runtime each ad runs alone on one core, and several ads run side by side, so
+that an ad's numbers do not depend on what shares its batch. `adsight.batched` has the others.
 """
 
+import importlib.util
 import itertools
 import sys
 import threading
@@ -12,6 +13,7 @@ from typing import Any, TypeAlias
 
 from adsight.bundle import Bundle
 from adsight.ensemble import Step, Tensors
+from adsight.errors import AdsightError
 from adsight.openvino_cache import compile_cached
 from adsight.settings import Settings
 
@@ -23,7 +25,26 @@ _FIRST_CALL_LOCK = threading.Lock()
 
 
 def load_graph(bundle: Bundle, step: Step, settings: Settings) -> RunStep:
+    if settings.runs_batches:
+        require_runtime(settings)
+        from adsight.batched.steps import TorchStep
+
+        return TorchStep(bundle, step, settings)
     return (_on_openvino if settings.runtime == "openvino" else _on_onnxruntime)(bundle, step, settings)
+
+
+def require_runtime(settings: Settings) -> None:
+    """No runtime ever stands in for one that is missing."""
+    extras = {"torch": "gpu", "timm": "gpu", "ultralytics": "gpu"} if settings.runs_batches else {}
+    if settings.runtime == "torch-tensorrt":
+        extras = dict.fromkeys([*extras, "torch_tensorrt"], "gpu,torch-tensorrt")
+    for module, extra in extras.items():
+        if not importlib.util.find_spec(module):
+            raise AdsightError(
+                f'the {settings.runtime} runtime needs {module}; run `pip install ".[{extra}]"` in a clone of adsight'
+            )
+    if settings.on_gpu and not importlib.import_module("torch").cuda.is_available():
+        raise AdsightError(f"the {settings.runtime} runtime needs an NVIDIA GPU, and PyTorch sees none")
 
 
 def _derived_graph(bundle: Bundle, step: Step, settings: Settings) -> bytes:
@@ -48,6 +69,8 @@ def _on_openvino(bundle: Bundle, step: Step, settings: Settings) -> RunStep:
         "INFERENCE_NUM_THREADS": streams,
         # Left alone, OpenVINO picks bfloat16 where it can, and scores would differ between processors.
         "INFERENCE_PRECISION_HINT": "f32",
+        # The inputs of int8 matrices get a scale for this many channels of each token. 32 is a quarter slower.
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 64,
         # Pinned threads of different steps would queue for the same core.
         "ENABLE_CPU_PINNING": False,
     }

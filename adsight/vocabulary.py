@@ -5,6 +5,11 @@ BRAND_KINDS = ("logo", "product", "cta")
 # W_elem of the SSAT paper, heaviest first.
 SOCIAL_WEIGHTS = {"face": 0.8, "certification": 0.7, "rating": 0.65, "avatar": 0.5, "testimonial": 0.5}
 KINDS = (*CORE_KINDS, *SOCIAL_WEIGHTS)
+# The kinds that real ads show often enough for a score to learn from.
+COMMON_KINDS = (*CORE_KINDS, "face")
+# What fusion measures for SSAT.
+GAZE_SHARES = ("on_brand", "captured")
+MEASURES = (*GAZE_SHARES, *(f"{kind}.{what}" for what in ("presence", "size") for kind in COMMON_KINDS))
 
 SCORE_RANGES = {
     "attention_capture": (0.0, 1.0),
@@ -30,6 +35,7 @@ RULE_STAGES = {
     "desire_impact": ("copywriting_tone", "promotional_iconography"),
 }
 RULES = tuple(rule for rules in RULE_STAGES.values() for rule in rules)
+RATINGS = ("aesthetic", "advertising")
 
 # The fields of a record that are also columns of a CSV file.
 PLAIN_FIELDS = ("file", "id", "model", "input_hash", "width", "height", "first_frame_only")

@@ -10,7 +10,7 @@ from adsight.letterbox import letterbox
 from adsight.networks.detector import select_boxes
 from adsight.networks.fusion import Fusion, position_weight, smooth_and_normalise, weight_by_elements
 from adsight.networks.layers import content_mask
-from adsight.vocabulary import KINDS
+from adsight.vocabulary import KINDS, MEASURES
 
 SIDE = 64
 LEFT_HALF, WHOLE = (0, 0, 0.5, 1), (0, 0, 1, 1)
@@ -37,6 +37,13 @@ def test_no_elements():
     fused = fuse()
     assert (fused.element_count.item(), fused.brand_attention.item()) == (0, 0)
     assert fused.attention_maps[0, 1].max() == 0
+
+
+def test_presence_and_size_of_each_kind():
+    fused = fuse(("logo", LEFT_HALF, 0.35), ("face", WHOLE, 0.9), known=[("cta", (0, 0, 0.5, 0.5), 1)])
+    measured = dict(zip(MEASURES, fused.measures[0].tolist(), strict=True))
+    assert [measured[f"{kind}.presence"] for kind in ("logo", "face", "cta", "text")] == pytest.approx([0.5, 1, 1, 0])
+    assert [measured[f"{kind}.size"] for kind in ("logo", "cta", "text")] == pytest.approx([0.51, 0.51, 0.1], abs=1e-3)
 
 
 def test_equation_1():
@@ -85,12 +92,12 @@ def test_no_score_jumps_with_confidence():
 def test_captured_gaze_is_in_the_focal_tenth_and_on_an_element(size):
     stripe = 1 + 9 * (torch.arange(SIDE) < 6) + torch.linspace(1, 0, SIDE)
     in_focus = (stripe[:6].sum() / stripe.sum()).item()
-    assert fuse(size=size, gaze=stripe).gaze_shares[0, 1] == 0
-    assert fuse(size=size, gaze=stripe, known=[("text", (0.5, 0, 1, 1), 1)]).gaze_shares[0, 1] < 0.01
-    assert fuse(size=size, gaze=stripe, known=[("text", LEFT_HALF, 1)]).gaze_shares[0, 1] == pytest.approx(
+    assert fuse(size=size, gaze=stripe).measures[0, 1] == 0
+    assert fuse(size=size, gaze=stripe, known=[("text", (0.5, 0, 1, 1), 1)]).measures[0, 1] < 0.01
+    assert fuse(size=size, gaze=stripe, known=[("text", LEFT_HALF, 1)]).measures[0, 1] == pytest.approx(
         in_focus, abs=0.04
     )
-    assert fuse(("text", WHOLE, 1), size=size, cover=1).gaze_shares[0, 1] == pytest.approx(0.1, abs=1e-3)
+    assert fuse(("text", WHOLE, 1), size=size, cover=1).measures[0, 1] == pytest.approx(0.1, abs=1e-3)
 
 
 def test_given_boxes_replace_detections_of_their_kind_only():

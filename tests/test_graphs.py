@@ -1,22 +1,25 @@
 """The shipped graphs: what they hold, and what accepts them."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx import helper
 
 from adsight import Ad, AdsightError
 from adsight.bundle import SHIPPED, open_bundle
-from adsight.ensemble import graph_steps
+from adsight.ensemble import Step, Tensor, graph_steps
 from adsight.networks.eager import run_module
 from adsight.networks.presets import COMPACT
 from adsight.networks.weights import load_weights
 from adsight.pipeline import run_steps
-from adsight.precision import derive_graph
-from adsight.preprocess import preprocess
-from adsight.settings import PRECISIONS
+from adsight.precision import RANGES_KEY, STORED_SUFFIX, derive_graph
+from adsight.preprocess import Preprocessor
+from adsight.runtimes import load_graph
+from adsight.settings import PRECISIONS, Settings
 from adsight_export.parity import check_parity
 from helpers import EXAMPLES
 
@@ -32,7 +35,7 @@ def in_pytorch():
     for name, network in networks.items():
         load_weights(network.eval(), name, BUNDLE.folder)
     eager = [functools.partial(run_module, networks[step.name], step) for step in STEPS]
-    return [run_steps(eager, preprocess(Ad(path).to_tensors(), BUNDLE.shapes, BUNDLE.id, {})) for path in EXAMPLES]
+    return [run_steps(eager, Preprocessor(BUNDLE.shapes)(Ad(path).to_tensors())) for path in EXAMPLES]
 
 
 def test_the_graphs_agree_with_pytorch(in_pytorch):
@@ -69,24 +72,33 @@ def test_int8_covers_the_convolutions_and_cannot_overflow_avx2(step):
     assert 2 * 255 * max(np.abs(kernel.astype(int)).max() for kernel in kernels) < 2**15
 
 
-@each_step
-def test_tensorrt_builds_an_engine_with_a_dynamic_batch(step):
-    tensorrt = pytest.importorskip("tensorrt_rtx")
-    logger = tensorrt.Logger(tensorrt.Logger.ERROR)
-    builder = tensorrt.Builder(logger)
-    network = builder.create_network(1 << int(tensorrt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = tensorrt.OnnxParser(network, logger)
-    assert parser.parse(derive_graph(BUNDLE.graph_path(step.name), "fp32")), parser.get_error(0)
-    assert [network.get_output(index).shape[0] for index in range(network.num_outputs)] == [-1] * len(step.outputs)
-
-    profile, config = builder.create_optimization_profile(), builder.create_builder_config()
-    for tensor in step.inputs:
-        profile.set_shape(tensor.name, *((batch, *tensor.shape) for batch in (1, 4, 8)))
-    config.add_optimization_profile(profile)
-    assert builder.build_serialized_network(network, config) is not None
-
-
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*/*")), ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_nothing_shipped_names_a_source_path_or_is_a_pickle(path):
     assert path.suffix in (".onnx", ".json")
     assert b"site-packages" not in path.read_bytes()
+
+
+@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
+def test_a_large_matrix_runs_in_int8_and_a_huge_token_spoils_no_other(runtime, tmp_path):
+    rng, width = np.random.default_rng(0), 768
+    matrix, tokens = (
+        rng.normal(size=(width, width)).astype(np.float16),
+        rng.normal(size=(1, 16, width)).astype(np.float32),
+    )
+    tokens[0, 0] *= 50
+    nodes = [
+        helper.make_node("Cast", [f"w{STORED_SUFFIX}"], ["w"], to=onnx.TensorProto.FLOAT),
+        helper.make_node("Transpose", ["w"], ["columns"], perm=[1, 0]),
+        helper.make_node("MatMul", ["x", "columns"], ["y"]),
+    ]
+    x, y = ([helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", 16, width])] for name in "xy")
+    graph = helper.make_graph(nodes, "linear", x, y, [onnx.numpy_helper.from_array(matrix, f"w{STORED_SUFFIX}")])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+    helper.set_model_props(model, {RANGES_KEY: "{}"})
+    onnx.save(model, tmp_path / "linear.onnx")
+    assert len(derive_graph(tmp_path / "linear.onnx", "int8")) < 1.1 * width**2
+
+    step = Step("linear", *((Tensor(name, "FP32", (16, width)),) for name in "xy"))
+    run = load_graph(replace(BUNDLE, folder=tmp_path, content_hash="linear"), step, Settings(runtime=runtime))
+    exact = tokens @ matrix.T.astype(np.float32)
+    assert ((run({"x": tokens})["y"] - exact).std(axis=2) / exact.std(axis=2)).max() < 0.02

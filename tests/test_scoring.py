@@ -1,8 +1,9 @@
-"""One contract for both ways to score: in process, and through the real ensemble."""
+"""One contract for every way to score: in process and through the real ensemble, an ad at a time and in batches."""
 
 import itertools
 import json
 import multiprocessing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,14 +11,47 @@ from PIL import Image
 
 from adsight import Ad, AdsightError, Failure, Result, Scorer, ScoringError
 from adsight.ads import MAX_FILE_BYTES
+from adsight.settings import Settings
+from adsight.triton.listener import Listener
+from adsight.triton.server import Server
 from adsight.vocabulary import ATTRIBUTE_LABELS, SCORE_RANGES
+from adsight_client import Client
 from harness import encode
 from helpers import DATA, EXAMPLES, FEED, LEADERBOARD, RECTANGLE, needs_data, noise, score_gap
 
 
-@pytest.fixture(params=["scorer", "client"])
+@pytest.fixture(scope="module")
+def torch_scorer():
+    with Scorer(runtime="torch-cpu") as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def torch_client():
+    with Server(Settings(runtime="torch-cpu"), Listener(port=0)) as server, Client(server.address) as opened:
+        yield opened
+
+
+@pytest.fixture(params=["scorer", "client", "torch_scorer", "torch_client"])
 def either(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def as_alone(either, expected, request):
+    """Whether a result is that of its example scored alone. PyTorch rounds differently in each size of batch."""
+    if "torch" not in request.node.callspec.params["either"]:
+        return lambda result, path: (
+            replace(result, file=str(path), input_hash=expected[path].input_hash) == expected[path]
+        )
+
+    def is_close(result, path):
+        alone = either.score(path)
+        return score_gap(result, alone) < 2e-4 and [each.kind for each in result.elements] == [
+            each.kind for each in alone.elements
+        ]
+
+    return is_close
 
 
 def test_no_images(either):
@@ -54,11 +88,12 @@ def test_the_models_see_the_example(either):
     assert headline.mean() > 10 * empty_corner.mean()
 
 
-def test_neighbours_change_nothing_and_order_is_kept(either, expected):
+def test_neighbours_change_nothing_and_order_is_kept(either, as_alone):
     images = [*EXAMPLES, b"broken", FEED.read_bytes()[:9000], "absent.jpg"] * 10
     outcomes = either.score_many(images)
-    assert outcomes == outcomes[:7] * 10
-    assert outcomes[:4] == [expected[path] for path in EXAMPLES]
+    assert all(as_alone(each, image) for each, image in zip(outcomes, images, strict=True) if image in EXAMPLES)
+    assert [each for each in outcomes if isinstance(each, Failure)] == outcomes[4:7] * 10
+    assert [each.file for each in outcomes[:4]] == [*map(str, EXAMPLES)]
     assert [each.code for each in outcomes[4:7]] == ["unreadable_image", "unreadable_image", "unreadable_file"]
 
 
@@ -68,13 +103,14 @@ def test_score_raises_what_score_many_reports(either):
 
 
 @pytest.mark.parametrize("wrap", [bytes, bytearray, memoryview])
-def test_bytes_score_like_their_file(either, expected, wrap):
+def test_bytes_score_like_their_file(either, as_alone, wrap):
     result = either.score(wrap(RECTANGLE.read_bytes()))
-    assert (result.file, result.scores) == (None, expected[RECTANGLE].scores)
+    assert result.file is None
+    assert as_alone(result, RECTANGLE)
 
 
-def test_a_file_of_megabytes_goes_through(either, expected):
-    assert either.score(RECTANGLE.read_bytes().ljust(20 * 2**20, b"\0")).scores == expected[RECTANGLE].scores
+def test_a_file_of_megabytes_goes_through(either, as_alone):
+    assert as_alone(either.score(RECTANGLE.read_bytes().ljust(20 * 2**20, b"\0")), RECTANGLE)
 
 
 def test_an_oversized_file_is_refused_unread(either, tmp_path):
@@ -102,17 +138,22 @@ def test_given_boxes_replace_their_kind(either):
         ([("logo", (0, 0, 9, 9))] * 65, "limit of 64"),
     ],
 )
-def test_wrong_boxes_fail_alone(either, expected, boxes, cause):
+def test_wrong_boxes_fail_alone(either, as_alone, boxes, cause):
     before, failure, after = either.score_many([FEED, Ad(RECTANGLE, boxes), FEED])
-    assert (failure.code, before, after) == ("invalid_request", expected[FEED], expected[FEED])
+    assert (failure.code, as_alone(before, FEED), as_alone(after, FEED)) == ("invalid_request", True, True)
     assert cause in failure.message
 
 
 def test_a_stream_reads_only_a_little_ahead(either):
     taken = itertools.count()
-    endless = (RECTANGLE for _ in taken)
+    endless = (b"quick to refuse" for _ in taken)
     assert len(list(itertools.islice(either.stream(endless), 3))) == 3
     assert next(taken) <= 3 + either.look_ahead
+
+
+def test_explaining_some_ads_leaves_the_others_plain(either):
+    futures = [either.submit(path, explain=explain) for path in (FEED, RECTANGLE) for explain in (True, False)]
+    assert [each.result().explanation and len(each.result().explanation.scanpath) for each in futures] == [20, None] * 2
 
 
 def test_wrong_argument_types_are_named(scorer):
@@ -134,7 +175,8 @@ def test_a_forked_child_gets_an_error_and_not_a_hang(scorer):
 
 
 @pytest.mark.parametrize(
-    ("runtime", "precision"), [("openvino", "fp32"), ("onnxruntime", "fp32"), ("onnxruntime", "int8")]
+    ("runtime", "precision"),
+    [("openvino", "fp32"), ("onnxruntime", "fp32"), ("onnxruntime", "int8"), ("torch-cpu", "fp32")],
 )
 def test_every_runtime_agrees_with_the_default(expected, runtime, precision):
     with Scorer(runtime=runtime, precision=precision) as other:

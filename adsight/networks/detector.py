@@ -1,6 +1,7 @@
 """YOLOv8 with box selection of a fixed shape, which TensorRT can compile."""
 
 from typing import Any
+from unittest.mock import ANY
 
 import torch
 from torch import Tensor, nn
@@ -25,10 +26,16 @@ class Detector(nn.Module):
 
         A row is `x1, y1, x2, y2` in fractions of the canvas, confidence, index into `KINDS`.
         """
-        predictions = self.run_yolo(canvas)[0].transpose(1, 2)
+        predictions = self.run_yolo(canvas)[0].float().transpose(1, 2)
         centres, sizes = predictions[..., :2], predictions[..., 2:4]
         boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1) / canvas.shape[1]
-        return select_boxes(boxes, predictions[..., 4:], self.max_elements)
+        with torch.autocast(canvas.device.type, enabled=False):
+            return select_boxes(boxes, predictions[..., 4:], self.max_elements)
+
+    def fix_anchors(self, side: int) -> None:
+        """YOLO would make them anew, on the host, whenever the batch size changes. CUDA graphs cannot follow that."""
+        self(torch.zeros(1, side, side, 3))
+        self.yolo.model[-1].shape = ANY  # The shape that they were made for now equals every other.
 
     def run_yolo(self, canvas: Tensor) -> Any:
         """Ultralytics' output: raw logits by name while training, and decoded predictions first otherwise."""

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from adsight.letterbox import to_image
 from adsight.networks.detector import ramp
-from adsight.networks.layers import axis_cover, cell_centres, content_axes, content_mask
-from adsight.vocabulary import BRAND_KINDS, KINDS, SOCIAL_WEIGHTS
+from adsight.networks.layers import axis_cover, cell_centres, constants, content_axes, content_mask
+from adsight.vocabulary import BRAND_KINDS, COMMON_KINDS, KINDS, SOCIAL_WEIGHTS
 
 BACKGROUND_WEIGHT = 0.3
 GAUSSIAN_WINDOW = 13
@@ -21,11 +21,13 @@ COVER_WEIGHT = 0.75
 LISTED_CONFIDENCE = 0.3
 # A box fades into the masks around the confidence at which it is listed, so that scores do not jump there.
 FADE_CONFIDENCE = (0.05, 0.55)
+# From here on a detection counts like a box that the caller gave.
+SURE_CONFIDENCE = 0.7
 
 
 class Fused(NamedTuple):
     attention_maps: Tensor
-    gaze_shares: Tensor
+    measures: Tensor
     gaze_map: Tensor
     layout: Tensor
     brand_attention: Tensor
@@ -51,8 +53,8 @@ class Fusion(nn.Module):
         def union(weights: Tensor) -> Tensor:
             return ((weights[..., None] * rows)[..., :, None] * columns[..., None, :]).amax(dim=1)
 
-        brand_weights = gaze.new_tensor([float(kind in BRAND_KINDS) for kind in KINDS])[kinds]
-        social_weights = gaze.new_tensor([SOCIAL_WEIGHTS.get(kind, 0.0) for kind in KINDS])[kinds]
+        brand_weights = constants((float(kind in BRAND_KINDS) for kind in KINDS), gaze)[kinds]
+        social_weights = constants((SOCIAL_WEIGHTS.get(kind, 0.0) for kind in KINDS), gaze)[kinds]
         element_mask = union(fade)
         saliency = smooth_and_normalise(weight_by_elements(gaze, element_mask))
         social = social_map(union(fade * social_weights), frame) * content_mask(frame, self.side)
@@ -66,7 +68,7 @@ class Fusion(nn.Module):
         pixel_boxes = to_image(boxes, frame) * listed[..., None]
         return Fused(
             attention_maps=torch.stack([saliency, social], dim=1),
-            gaze_shares=torch.cat([on_brand, captured], dim=1),
+            measures=torch.cat([on_brand, captured, presence_and_size(boxes, confidence, kinds, frame)], dim=1),
             gaze_map=heatmap.relu(),  # Two outputs of a graph cannot be the same tensor.
             layout=torch.cat([pixel_boxes, torch.stack([confidence * listed, kinds * listed], dim=2)], dim=2),
             brand_attention=on_brand,
@@ -102,6 +104,15 @@ def merge_elements(detections: Tensor, given: Tensor, frame: Tensor) -> tuple[Te
     order = (confidence - tie_break).topk(detections.shape[1]).indices
     boxes = torch.cat([near, far], dim=2).gather(1, order[..., None].expand(-1, -1, 4))
     return boxes, confidence.gather(1, order), elements[..., 5].gather(1, order).long()
+
+
+def presence_and_size(boxes: Tensor, confidence: Tensor, kinds: Tensor, frame: Tensor) -> Tensor:
+    """For each common kind, how surely the ad shows one; then for each, about the root of the share that it covers."""
+    of_kind = kinds[..., None] == constants(map(KINDS.index, COMMON_KINDS), kinds)
+    weights = ramp(confidence, 0, SURE_CONFIDENCE)[..., None] * of_kind
+    extents = (boxes[..., 2:] - boxes[..., :2]).relu() / frame[:, None, 2:4]
+    covered = (weights * extents[..., :1] * extents[..., 1:]).sum(dim=1).clamp(max=1)
+    return torch.cat([weights.amax(dim=1), (covered + 0.01).sqrt()], dim=1)
 
 
 def brand_fade(confidence: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Small parts that the networks share."""
 
+from collections.abc import Iterable
+
 import torch
 from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
@@ -12,8 +14,13 @@ def canvas_pixels(canvas: Tensor, side: int) -> Tensor:
 
 
 def as_in_imagenet(pixels: Tensor) -> Tensor:
-    mean, spread = (pixels.new_tensor(each)[:, None, None] for each in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
+    mean, spread = (constants(each, pixels)[:, None, None] for each in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
     return (pixels - 255 * mean) / (255 * spread)
+
+
+def constants(values: Iterable[float], like: Tensor) -> Tensor:
+    """Filled in on the device, since a CUDA graph cannot record a copy from Python's memory."""
+    return torch.cat([like.new_full([1], value) for value in values])
 
 
 def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:

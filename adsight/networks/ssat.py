@@ -14,7 +14,7 @@ from adsight.networks.fitted import FittedScores
 from adsight.networks.layers import as_in_imagenet, attention_bias, canvas_pixels, content_mask, conv_block
 from adsight.networks.verdict import VERDICT_FIELDS, split_verdict
 from adsight.shapes import Shapes
-from adsight.vocabulary import LEARNT_SCORES, SCORE_RANGES
+from adsight.vocabulary import LEARNT_SCORES, MEASURES, SCORE_RANGES
 
 DROPOUT = 0.2
 PERCENTILE_STEP = 5
@@ -136,12 +136,12 @@ class SharedSsat(Ssat):
         self.feature_dropout = nn.Dropout2d(DROPOUT)
         self.register_buffer("feature_mean", torch.zeros(sum(channels)))
         self.register_buffer("feature_spread", torch.ones(sum(channels)))
-        self.shortcut = nn.Linear(sum(channels) + 2, len(VERDICT_FIELDS))
+        self.shortcut = nn.Linear(sum(channels) + len(MEASURES), len(VERDICT_FIELDS))
         # G keeps what the verdict needs. The features' main components keep the rest, for users' own models.
         self.components = nn.Linear(sum(channels), shapes.embedding_size // 2, bias=False).requires_grad_(False)
 
     def judge(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        stage3, stage4, attention_maps, gaze_shares, frame = inputs
+        stage3, stage4, attention_maps, measures, frame = inputs
         channels = [stage3.shape[1], stage4.shape[1]]
         means, spreads = (each[:, None, None].split(channels) for each in (self.feature_mean, self.feature_spread))
         attention = self.attention_branch(attention_maps.sum(dim=1, keepdim=True))
@@ -152,7 +152,7 @@ class SharedSsat(Ssat):
         correction, summary = self._attend(fused, attention_maps, frame)
         with torch.autocast(frame.device.type, enabled=False):
             pooled = (mean_features(stage3, stage4, frame) - self.feature_mean) / self.feature_spread
-            reading = self.shortcut(torch.cat([pooled, gaze_shares], dim=1))
+            reading = self.shortcut(torch.cat([pooled, measures], dim=1))
             return reading + correction, torch.cat([summary, self.components(pooled)], dim=1)
 
 

@@ -1,16 +1,17 @@
 """What each step's `model.py` runs. It can be imported only inside Triton's Python backend."""
 
 import dataclasses
+import functools
 import os
 import traceback
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 import triton_python_backend_utils as backend
 
 from adsight.bundle import open_bundle
-from adsight.ensemble import Tensors, describe_steps
+from adsight.ensemble import GRAPH_STEPS, Tensors, describe_steps, join_ads, one_ad
 from adsight.errors import ErrorCode, ScoringError
 from adsight.pipeline import load_step
 from adsight.settings import Settings
@@ -26,31 +27,34 @@ class StepModel:
         bundle = open_bundle(settings.model)
         self._step = next(step for step in describe_steps(bundle.shapes) if step.name == arguments["model_name"])
         self._run = load_step(bundle, self._step, settings)
+        self._runs_batches = settings.runs_batches and self._step.name in GRAPH_STEPS
         self._pool = ThreadPoolExecutor(settings.thread_count)
         self._metrics = StepMetrics(self._step, bundle.id)
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        started = [self._start(request) for request in requests]
-        self._metrics.count_batch(sum(map(len, started)))
-        return [self._respond(ads) for ads in started]
+        ads_by_request = [self._ads(request) for request in requests]
+        ads = [ad for each in ads_by_request for ad in each]
+        self._metrics.count_batch(len(ads))
+        if self._runs_batches:
+            batch = self._pool.submit(self._run, join_ads(ads))
+            results = (functools.partial(lambda row: one_ad(batch.result(), row), row) for row in range(len(ads)))
+        else:
+            results = (each.result for each in [self._pool.submit(self._run, ad) for ad in ads])
+        return [self._respond([next(results) for _ in each]) for each in ads_by_request]
 
     def finalize(self) -> None:
         self._pool.shutdown()
         del self._metrics  # Triton's metrics must go while the server can still hear of it.
 
-    def _start(self, request: Any) -> list[Future[Tensors]]:
-        """Queues each ad of one request; Triton has already checked the shapes and types."""
+    def _ads(self, request: Any) -> list[Tensors]:
+        """Triton has already checked the shapes and types."""
         inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
-        rows = range(len(inputs[self._step.inputs[0].name]))
-        return [
-            self._pool.submit(self._run, {name: each[row : row + 1] for name, each in inputs.items()}) for row in rows
-        ]
+        return [one_ad(inputs, row) for row in range(len(inputs[self._step.inputs[0].name]))]
 
-    def _respond(self, ads: list[Future[Tensors]]) -> Any:
+    def _respond(self, ads: list[Callable[[], Tensors]]) -> Any:
         # An exception that escaped would fail the whole batch and show the caller this machine's paths.
         try:
-            rows = [ad.result() for ad in ads]
-            outputs = {tensor.name: np.concatenate([row[tensor.name] for row in rows]) for tensor in self._step.outputs}
+            outputs = join_ads([wait() for wait in ads])
         except ScoringError as error:
             return self._refuse(error, backend.TritonError.INVALID_ARG)
         except Exception:

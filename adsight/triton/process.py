@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -16,11 +17,9 @@ from typing import IO
 import psutil
 
 from adsight.errors import AdsightError
-from adsight.settings import Settings
 from adsight.triton import guardian
 from adsight.triton.installation import Installation
 from adsight.triton.listener import LOOPBACK
-from adsight.triton.repository import write_repository
 
 START_TIMEOUT_S = 300
 # Triton opens its ports only once every model has loaded, and the metrics port last.
@@ -31,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class TritonProcess:
-    def __init__(self, installation: Installation, settings: Settings) -> None:
+    def __init__(self, installation: Installation, write_models: Callable[[Path], None]) -> None:
         self._scratch = Path(tempfile.mkdtemp(prefix="adsight-"))
         # Triton always appends a port, which for a socket is just part of the file's name.
         self.address = f"unix:{self._scratch}/grpc:1"
@@ -45,7 +44,7 @@ class TritonProcess:
         self._guardian: subprocess.Popen[str] | None = None
         try:
             installation.lay_out_backends(self._scratch / "backends")
-            write_repository(self._scratch / "models", settings, behind_gate=True)
+            write_models(self._scratch / "models")
             self._guardian = subprocess.Popen(
                 [sys.executable, "-I", guardian.__file__, str(self._scratch), str(installation.server), *self._flags()],
                 stdin=subprocess.PIPE,

@@ -8,7 +8,16 @@ from google.protobuf import json_format, text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from adsight.bundle import open_bundle, shipped_presets
-from adsight.ensemble import ENSEMBLE_NAME, PUBLIC_INPUTS, Step, Tensor, describe_steps, public_outputs
+from adsight.ensemble import (
+    ENSEMBLE_NAME,
+    GPU_BATCHES,
+    GRAPH_STEPS,
+    PUBLIC_INPUTS,
+    Step,
+    Tensor,
+    describe_steps,
+    public_outputs,
+)
 from adsight.placements import load_placements
 from adsight.settings import Settings
 
@@ -31,37 +40,50 @@ def write_repository(folder: Path, settings: Settings, behind_gate: bool = False
 
     With one, Triton 2.51's batcher now and then sleeps for half a second while requests wait.
     """
-    bundle = open_bundle(settings.model)
+    steps = describe_steps(open_bundle(settings.model).shapes)
+    for step in steps:
+        config = step_config(step, None if behind_gate else MAX_QUEUE)
+        if settings.runs_batches and step.name in GRAPH_STEPS:
+            config["max_batch_size"] = GPU_BATCHES[-1]
+        write_python_model(folder, config, settings)
+    write_ensemble(folder, steps)
+
+
+def write_python_model(folder: Path, config: dict[str, Any], settings: Settings, instances: int = 1) -> None:
     if settings.model not in shipped_presets():
-        settings = dataclasses.replace(settings, model=str(bundle.folder))
+        settings = dataclasses.replace(settings, model=str(Path(settings.model).resolve()))
     if settings.placements:
         load_placements(settings.placements)  # A fault is reported here, and not from within Triton's log.
         settings = dataclasses.replace(settings, placements=str(Path(settings.placements).resolve()))
-    steps = describe_steps(bundle.shapes)
-    for step in steps:
-        _write_model(folder, _step_config(step, behind_gate), "model.py", _MODEL_SOURCE.format(settings=settings))
+    # Its tensors come and go in the host's memory, even where PyTorch runs it on a GPU.
+    version = write_config(
+        folder, config | {"backend": "python", "instance_group": [{"kind": "KIND_CPU", "count": instances}]}
+    )
+    (version / "model.py").write_text(_HEADER + _MODEL_SOURCE.format(settings=settings), "utf-8")
+
+
+def write_ensemble(folder: Path, steps: tuple[Step, ...]) -> None:
     # Triton wants a version folder even for an ensemble, and git keeps no empty ones.
-    _write_model(folder, _ensemble_config(steps), ".keep", "")
+    (write_config(folder, _ensemble_config(steps)) / ".keep").write_text(_HEADER)
 
 
-def _write_model(folder: Path, config: dict[str, Any], file_name: str, source: str) -> None:
+def write_config(folder: Path, config: dict[str, Any]) -> Path:
+    """Checks it against Triton's schema, and returns the folder for the model's first version."""
     model = folder / config["name"]
     (model / "1").mkdir(parents=True, exist_ok=True)
-    (model / "1" / file_name).write_text(_HEADER + source, "utf-8")
     message = json_format.ParseDict({"max_batch_size": MAX_BATCH, **config}, ModelConfig())
     (model / "config.pbtxt").write_text(
         _HEADER + text_format.MessageToString(message, use_short_repeated_primitives=True)
     )
+    return model / "1"
 
 
-def _step_config(step: Step, behind_gate: bool) -> dict[str, Any]:
+def step_config(step: Step, queue_size: int | None) -> dict[str, Any]:
     return {
         "name": step.name,
-        "backend": "python",
         "input": [{**_input(tensor), "allow_ragged_batch": -1 in tensor.shape} for tensor in step.inputs],
         "output": [_tensor(tensor) for tensor in step.outputs],
-        "dynamic_batching": {} if behind_gate else {"default_queue_policy": {"max_queue_size": MAX_QUEUE}},
-        "instance_group": [{"kind": "KIND_CPU", "count": 1}],
+        "dynamic_batching": {"default_queue_policy": {"max_queue_size": queue_size}} if queue_size else {},
     }
 
 

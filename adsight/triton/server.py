@@ -2,15 +2,18 @@
 
 import time
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Self
 
 from adsight.bundle import open_bundle
+from adsight.runtimes import require_runtime
 from adsight.settings import Settings
 from adsight.triton.gate import Gate
 from adsight.triton.installation import find_installation
 from adsight.triton.listener import Listener
 from adsight.triton.metrics_page import MetricsPage
 from adsight.triton.process import TritonProcess
+from adsight.triton.repository import write_repository
 
 
 class Server:
@@ -18,10 +21,11 @@ class Server:
 
     def __init__(self, settings: Settings = Settings(), listener: Listener = Listener()) -> None:
         installation = find_installation()
+        require_runtime(settings)
         self.model_id = open_bundle(settings.model).id
         listener.checked()  # A taken port should be reported now, and not after the models have loaded.
         with ExitStack() as parts:
-            self.triton = TritonProcess(installation, settings)
+            self.triton = TritonProcess(installation, lambda folder: self.write_models(folder, settings))
             parts.callback(self.triton.close)
             self.listener = listener.checked()
             self.address = self.listener.address
@@ -30,6 +34,9 @@ class Server:
             self._progress = gate.progress
             parts.callback(MetricsPage(self.listener, self.triton.metrics_port, gate).close)
             self._parts = parts.pop_all()
+
+    def write_models(self, folder: Path, settings: Settings) -> None:
+        write_repository(folder, settings, behind_gate=True)
 
     def wait_for_a_fault(self) -> str:
         """Blocks while all is well, and then says what went wrong."""

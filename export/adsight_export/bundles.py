@@ -8,19 +8,18 @@ from pathlib import Path
 import onnx
 from tqdm import tqdm
 
-from adsight.ads import Ad
 from adsight.bundle import MANIFEST, NORMS_FILE, open_bundle, seal_bundle
-from adsight.ensemble import Tensors, graph_steps
-from adsight.errors import AdsightError, ScoringError
+from adsight.ensemble import graph_steps
+from adsight.errors import AdsightError
 from adsight.networks.eager import run_module
 from adsight.networks.presets import Preset
 from adsight.networks.weights import load_weights
 from adsight.pipeline import run_steps
-from adsight.preprocess import preprocess
 from adsight.vocabulary import SCORE_RANGES
 from adsight_export.calibration import Calibration
 from adsight_export.graphs import export_graph
 from adsight_export.parity import Gap, check_parity
+from adsight_export.probes import preprocessed
 
 MAX_ADS = 256
 CHECKED_EVERY = 4
@@ -38,7 +37,7 @@ def build_bundle(preset: Preset, weights: Path, ads: Sequence[str], folder: Path
     steps = graph_steps(preset.shapes)
     eager = [functools.partial(run_module, networks[step.name], step) for step in steps]
 
-    samples = [_preprocessed(ad, preset) for ad in ads[:: -(-len(ads) // MAX_ADS)]]
+    samples = [preprocessed(ad, preset.shapes) for ad in ads[:: -(-len(ads) // MAX_ADS)]]
     checked = [run_steps(eager, sample) for sample in samples[::CHECKED_EVERY]]
     del samples[::CHECKED_EVERY]
     calibration = Calibration(networks)
@@ -55,10 +54,3 @@ def build_bundle(preset: Preset, weights: Path, ads: Sequence[str], folder: Path
     if (weights / NORMS_FILE).exists():
         shutil.copyfile(weights / NORMS_FILE, folder / NORMS_FILE)
     return check_parity(seal_bundle(folder, preset.name, preset.shapes, percentiles, fitted), checked)
-
-
-def _preprocessed(ad: str, preset: Preset) -> Tensors:
-    try:
-        return preprocess(Ad(ad).to_tensors(), preset.shapes, preset.name, placements={})
-    except ScoringError as error:
-        raise AdsightError(f"{ad}: {error.message}") from error

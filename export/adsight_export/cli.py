@@ -12,6 +12,9 @@ from adsight.errors import AdsightError
 from adsight.folders import ImageFinder
 from adsight.precision import derive_graph
 from adsight.settings import PRECISIONS, Settings
+from adsight.triton.repository import write_repository
+from adsight_export.engines import cached_engines, check_compilation
+from adsight_export.gpu_repository import write_gpu_repository
 from adsight_export.staging import staged
 from adsight_export.tower import add_tower, write_heads
 
@@ -20,7 +23,7 @@ CALIBRATION_FOLDER = "calibration"
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        prog="adsight-export", description="Builds bundles, graphs and Triton repositories."
+        prog="adsight-export", description="Builds bundles, graphs, engines and Triton repositories."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -47,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     graphs.add_argument(
         "--model", default=Settings.model, metavar="M", help="a preset or a bundle folder (default: %(default)s)"
     )
-    graphs.add_argument("--precision", choices=PRECISIONS, default=Settings.precision, help="default: %(default)s")
+    graphs.add_argument("--precision", choices=PRECISIONS, default="int8", help="default: %(default)s")
     graphs.add_argument("--out", type=Path, required=True, metavar="DIR")
     graphs.set_defaults(run=_graphs)
 
@@ -55,8 +58,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     repository.add_argument(
         "--out", type=Path, default=Path("model_repository"), metavar="DIR", help="default: %(default)s"
     )
+    repository.add_argument("--gpu", action="store_true", help="with TensorRT engines, which are built unless cached")
     add_settings_options(repository)
     repository.set_defaults(run=_repository)
+
+    engines = commands.add_parser("engines", help="compile a bundle for this GPU, check the engines and cache them")
+    engines.add_argument(
+        "--model", default=Settings.model, metavar="M", help="a preset or a bundle folder (default: %(default)s)"
+    )
+    engines.add_argument("--precision", choices=("fp16", "fp32"), default="fp16", help="default: %(default)s")
+    engines.add_argument("--ads", nargs="+", default=[], metavar="PATH", help="also check on these files and folders")
+    engines.add_argument("--check", action="store_true", help="without a GPU: only see that both precisions compile")
+    engines.set_defaults(run=_engines)
     return run_command(parser, argv)
 
 
@@ -104,7 +117,25 @@ def _graphs(arguments: argparse.Namespace) -> None:
 
 
 def _repository(arguments: argparse.Namespace) -> None:
-    from adsight.triton.repository import write_repository
-
-    write_repository(arguments.out, Settings(**chosen_settings(arguments)))
+    chosen = chosen_settings(arguments)
+    if not arguments.gpu:
+        write_repository(arguments.out, Settings(**chosen))
+    elif arguments.runtime or arguments.precision == "int8":
+        raise AdsightError("--gpu runs TensorRT in fp16 or fp32, so it takes no --runtime and no int8")
+    else:
+        precision, settings = chosen.pop("precision", "fp16"), Settings(**chosen)
+        arguments.extra = "tensorrt"
+        with staged(arguments.out) as folder:
+            write_gpu_repository(folder, settings, cached_engines(open_bundle(settings.model), precision, []))
     print(f"wrote {arguments.out}")
+
+
+def _engines(arguments: argparse.Namespace) -> None:
+    bundle = open_bundle(arguments.model)
+    ads = [ad for path in arguments.ads for ad in ImageFinder().expand(path)]
+    arguments.extra = "tensorrt-check" if arguments.check else "tensorrt"
+    if arguments.check:
+        for line in check_compilation(bundle, ads):
+            print(line, flush=True)
+    else:
+        print(f"the engines of {bundle.id} are in {cached_engines(bundle, arguments.precision, ads)}")

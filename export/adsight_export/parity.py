@@ -1,20 +1,20 @@
-"""Compares a bundle's graphs with the PyTorch modules that they came from."""
+"""Compares the outputs of one way to run a bundle with those of a reference."""
 
-import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from adsight.bundle import Bundle
-from adsight.ensemble import Tensors, graph_steps
+from adsight.ensemble import Tensors, graph_steps, join_ads, one_ad
 from adsight.errors import AdsightError
 from adsight.pipeline import run_steps
-from adsight.runtimes import load_graph
-from adsight.settings import PRECISIONS, RUNTIMES, Settings
+from adsight.runtimes import RunStep, load_graph
+from adsight.settings import GRAPH_RUNTIMES, Settings
 from adsight.vocabulary import ATTRIBUTE_LABELS, SCORE_RANGES
 
 # The largest mean gap allowed in any output, as a share of its range.
-TOLERANCES = {"fp32": 0.001, "int8": 0.04}
+TOLERANCES = {"fp32": 0.001, "fp16": 0.01, "int8": 0.04}
 
 
 @dataclass(frozen=True)
@@ -26,23 +26,47 @@ class Gap:
     worst: float
 
     def __str__(self) -> str:
-        return f"{self.runtime:<12}{self.precision:<6}{self.output:<20}mean {self.mean:7.3%}  worst {self.worst:7.3%}"
+        return f"{self.runtime:<20}{self.precision:<6}{self.output:<20}mean {self.mean:7.3%}  worst {self.worst:7.3%}"
 
 
 def check_parity(bundle: Bundle, expected: list[Tensors]) -> list[Gap]:
     """`expected` holds every tensor of each ad's run through PyTorch."""
     gaps = []
-    for runtime, precision in itertools.product(RUNTIMES, PRECISIONS):
-        settings = Settings(str(bundle.folder), runtime, precision)
-        graphs = [load_graph(bundle, step, settings) for step in graph_steps(bundle.shapes)]
-        by_ad = [_differences(reference, run_steps(graphs, reference)) for reference in expected]
-        for output in by_ad[0]:
-            values = [differences[output] for differences in by_ad]
-            gaps.append(Gap(runtime, precision, output, float(np.mean(values)), float(np.max(values))))
+    for runtime, precisions in GRAPH_RUNTIMES.items():
+        for precision in precisions:
+            settings = Settings(str(bundle.folder), runtime, precision)
+            graphs = [load_graph(bundle, step, settings) for step in graph_steps(bundle.shapes)]
+            gaps += batched_gaps(runtime, precision, graphs, expected, batch_sizes=[1])
+    return within_tolerance(gaps, "the graphs disagree with PyTorch, so no bundle was written")
+
+
+def batched_gaps(
+    runtime: str, precision: str, steps: Sequence[RunStep], expected: list[Tensors], batch_sizes: Sequence[int]
+) -> list[Gap]:
+    """Runs the ads of `expected` through `steps` in full batches of each size, with repeats to fill the last."""
+    gaps = []
+    for size in batch_sizes:
+        ads = [expected[index % len(expected)] for index in range(-(-len(expected) // size) * size)]
+        actual = []
+        for start in range(0, len(ads), size):
+            outputs = run_steps(steps, join_ads(ads[start : start + size]))
+            actual += [one_ad(outputs, row) for row in range(size)]
+        gaps += _measured(f"{runtime} x{size}" if size > 1 else runtime, precision, ads, actual)
+    return gaps
+
+
+def _measured(runtime: str, precision: str, expected: list[Tensors], actual: list[Tensors]) -> list[Gap]:
+    by_ad = [_differences(*pair) for pair in zip(expected, actual, strict=True)]
+    by_output = {output: [differences[output] for differences in by_ad] for output in by_ad[0]}
+    return [
+        Gap(runtime, precision, name, float(np.mean(each)), float(np.max(each))) for name, each in by_output.items()
+    ]
+
+
+def within_tolerance(gaps: list[Gap], refusal: str) -> list[Gap]:
+    """A NaN on one ad makes its mean NaN, which is refused."""
     if too_wide := [gap for gap in gaps if not gap.mean <= TOLERANCES[gap.precision]]:
-        raise AdsightError(
-            "\n".join(["the graphs disagree with PyTorch, so no bundle was written:", *map(str, too_wide)])
-        )
+        raise AdsightError("\n".join([f"{refusal}:", *map(str, too_wide)]))
     return gaps
 
 

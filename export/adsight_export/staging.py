@@ -14,12 +14,16 @@ def check_free(out: Path) -> None:
 
 
 @contextmanager
-def staged(out: Path) -> Iterator[Path]:
-    """A folder that becomes `out` if the block succeeds. It never replaces anything."""
+def staged(out: Path, keep_rival: bool = False) -> Iterator[Path]:
+    """A folder that becomes `out` if the block succeeds. It never replaces anything.
+
+    With `keep_rival`, it is no fault if another process has made `out` in the meantime.
+    """
     check_free(out)
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as parent:
         (folder := Path(parent) / "bundle").mkdir()
         yield folder
-        folder.replace(out)
+        if not (keep_rival and out.exists()):
+            folder.replace(out)

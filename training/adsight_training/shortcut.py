@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from adsight.networks.ssat import SharedSsat, mean_features
 from adsight.networks.verdict import VERDICT_FIELDS, split_verdict
+from adsight.vocabulary import GAZE_SHARES
 from adsight_training.samples import Sample, Samples, verdicts_of
 
 # The gaze shares are two strong features among thousands of weak ones, and must not be shrunk with them.
@@ -37,8 +38,8 @@ def fit_shortcut(ssat: SharedSsat, samples: Samples) -> None:
     logits = _as_logits(verdicts_of(rows))
     # Thousands of plain photos would take the directions that tell ads apart, so the transformer learns those.
     logits[len(rows) - len(samples["photos"]) :, np.arange(len(VERDICT_FIELDS)) != MEMORY] = torch.nan
-    scale = torch.tensor([standard.shape[1] ** -0.5] * standard.shape[1] + [SHARES_SCALE] * 2)
-    features = torch.cat([standard, torch.stack([sample.views[-1][-2] for sample in rows])], dim=1) * scale
+    scale = torch.tensor([standard.shape[1] ** -0.5] * standard.shape[1] + [SHARES_SCALE] * len(GAZE_SHARES))
+    features = torch.cat([standard, measures_of(rows)[:, : len(GAZE_SHARES)]], dim=1) * scale
     weights = torch.stack([sample.emphasis for sample in rows]) * logits.isfinite()
     fields_by_weights = defaultdict(list)
     for field, column in enumerate(weights.T):
@@ -48,7 +49,9 @@ def fit_shortcut(ssat: SharedSsat, samples: Samples) -> None:
         if len(known) > 2:
             ridge = RidgeCV(np.logspace(-1.5, 1.5, 7), alpha_per_target=True)
             ridge.fit(*(each[known].double().numpy() for each in (features, logits[:, fields], weights[:, fields[0]])))
-            ssat.shortcut.weight[fields] = (torch.from_numpy(ridge.coef_) * scale).to(ssat.shortcut.weight)
+            ssat.shortcut.weight[fields, : len(scale)] = (torch.from_numpy(ridge.coef_) * scale).to(
+                ssat.shortcut.weight
+            )
             ssat.shortcut.bias[fields] = torch.as_tensor(ridge.intercept_).to(ssat.shortcut.bias)
     for parameter in (*ssat.regression[-1].parameters(), *ssat.classification[-1].parameters()):
         parameter.zero_()
@@ -66,6 +69,10 @@ def spread_capture_labels(ads: list[Sample]) -> None:
 def pooled_features(samples: list[Sample]) -> Tensor:
     views = (sample.views[-1] for sample in samples)
     return torch.cat([mean_features(view[0][None].float(), view[1][None].float(), view[-1][None]) for view in views])
+
+
+def measures_of(samples: list[Sample]) -> Tensor:
+    return torch.stack([sample.views[-1][-2] for sample in samples])
 
 
 def _fit_components(layer: nn.Linear, standard: Tensor) -> None:

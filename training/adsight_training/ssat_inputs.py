@@ -48,4 +48,4 @@ class SsatInputs:
         with mixed_precision(self._saliency):
             gaze, cover, *features = self._saliency.from_stages(stages or self._saliency.encode(canvas), frame)
         fused = self._fusion(gaze, cover, detections, torch.zeros_like(detections), frame)
-        return [*(features or [canvas]), fused.attention_maps, fused.gaze_shares, frame]
+        return [*(features or [canvas]), fused.attention_maps, fused.measures, frame]

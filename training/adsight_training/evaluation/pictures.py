@@ -34,7 +34,7 @@ def write_pictures(bundle: Bundle, ads: list[Example], folder: Path) -> None:
             gaze, cover, *features = networks["saliency"](canvas, frame, detections)
             fused = networks["fusion"](gaze, cover, detections, torch.zeros_like(detections), frame)
         assert isinstance(networks["ssat"], Ssat)
-        maps = ssat_maps(networks["ssat"], [*(features or [canvas]), fused.attention_maps, fused.gaze_shares, frame])
+        maps = ssat_maps(networks["ssat"], [*(features or [canvas]), fused.attention_maps, fused.measures, frame])
         stretched = {name: over_image(each * content_mask(frame, each.shape[1]), frame) for name, each in maps.items()}
         _sheet(image, {"predicted gaze": fused.heatmap, **stretched}).save(folder / f"{number:02}-{ad.path.stem}.png")
 

@@ -1,0 +1,131 @@
+"""A bundle's step as its PyTorch module: in half precision, channels-last, and on a GPU recorded as CUDA graphs."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from adsight.bundle import Bundle
+from adsight.ensemble import GPU_BATCHES, Step, Tensors
+from adsight.errors import AdsightError
+from adsight.networks.detector import Detector
+from adsight.networks.presets import find_preset
+from adsight.networks.weights import load_weights
+from adsight.settings import Settings
+
+Forward: TypeAlias = Callable[..., Sequence[Tensor]]
+
+
+def device_for(settings: Settings) -> torch.device:
+    return torch.device("cuda" if settings.on_gpu else "cpu")
+
+
+class TorchStep:
+    """Takes up to `GPU_BATCHES[-1]` ads. Threads may share it, but none may use the GPU while one is being made."""
+
+    def __init__(self, bundle: Bundle, step: Step, settings: Settings) -> None:
+        self._step, self._device = step, device_for(settings)
+        module = served_module(bundle, step, settings.precision).to(self._device)
+        self._forward: Forward = _compiled(module, step) if settings.runtime == "torch-tensorrt" else module
+        if settings.on_gpu:
+            self._forward = _CudaGraphs(self._forward, step)
+
+    def __call__(self, tensors: Tensors) -> Tensors:
+        return {name: values.cpu().numpy() for name, values in self.on_device(tensors).items()}
+
+    @torch.no_grad()
+    def on_device(self, tensors: Mapping[str, Any]) -> dict[str, Tensor]:
+        inputs = [torch.as_tensor(tensors[tensor.name], device=self._device) for tensor in self._step.inputs]
+        return {tensor.name: values for tensor, values in zip(self._step.outputs, self._forward(*inputs), strict=True)}
+
+
+class Served(nn.Module):
+    """A network with the inputs and outputs of its graph, in either precision."""
+
+    def __init__(self, network: nn.Module, in_half: bool) -> None:
+        super().__init__()
+        self.network, self.in_half = network, in_half
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        # A CUDA graph would go on reading cached casts after they were freed.
+        with torch.autocast(inputs[0].device.type, torch.float16, self.in_half, cache_enabled=False):
+            outputs = self.network(*inputs)
+        return tuple(
+            (each.float() if each.is_floating_point() else each).contiguous()
+            for each in (outputs if isinstance(outputs, tuple) else (outputs,))
+        )
+
+
+def served_module(bundle: Bundle, step: Step, precision: str) -> Served:
+    preset = find_preset(bundle.preset)
+    if preset.shapes != bundle.shapes:
+        raise AdsightError(f"{bundle.id} has other sizes than the {preset.name} preset, so PyTorch cannot run it")
+    network = getattr(preset, step.name)().eval().requires_grad_(False)
+    load_weights(network, step.name, bundle.folder)
+    if isinstance(network, Detector):
+        network.fix_anchors(bundle.shapes.canvas_side)
+    for parent in [*network.modules()]:
+        for (name, first), (next_name, second) in pairwise([*parent.named_children()]):
+            # In all these networks, a batch norm that is listed after a convolution also runs after it.
+            if isinstance(first, nn.Conv2d) and isinstance(second, nn.BatchNorm2d):
+                setattr(parent, name, fuse_conv_bn_eval(first, second))
+                setattr(parent, next_name, nn.Identity())
+    # Fusion has no weights, and sums thousands of small numbers.
+    return Served(network.to(memory_format=torch.channels_last), precision == "fp16" and step.name != "fusion").eval()
+
+
+def blank_inputs(step: Step, count: int, device: torch.device | str) -> tuple[Tensor, ...]:
+    """All in FP32, the canvas too, which the networks take in any type."""
+    return tuple(torch.zeros(count, *tensor.shape, device=device) for tensor in step.inputs)
+
+
+def exported(module: Served, step: Step, device: torch.device | str) -> torch.export.ExportedProgram:
+    batch = torch.export.Dim("batch", min=1, max=GPU_BATCHES[-1])
+    shapes = (tuple({0: batch} for _ in step.inputs),)
+    return torch.export.export(module, blank_inputs(step, 3, device), dynamic_shapes=shapes)
+
+
+def _compiled(module: Served, step: Step) -> Forward:
+    import torch_tensorrt
+
+    sizes = {"min_shape": 1, "opt_shape": GPU_BATCHES[-1], "max_shape": GPU_BATCHES[-1]}
+    inputs = [
+        torch_tensorrt.Input(**{name: (size, *tensor.shape) for name, size in sizes.items()}, dtype=torch.float32)
+        for tensor in step.inputs
+    ]
+    return torch_tensorrt.dynamo.compile(
+        exported(module, step, "cuda"), arg_inputs=inputs, truncate_double=True, pass_through_build_failures=True
+    )
+
+
+class _CudaGraphs:
+    """Replays the smallest recorded batch that fits. Its spare rows hold earlier ads, which affect no other row."""
+
+    @torch.no_grad()
+    def __init__(self, forward: Forward, step: Step) -> None:
+        self._inputs = blank_inputs(step, GPU_BATCHES[-1], "cuda")
+        self._lock = threading.Lock()
+        self._recorded: dict[int, tuple[torch.cuda.CUDAGraph, Sequence[Tensor]]] = {}
+        self._forward = forward  # The graphs read its weights.
+        pool, side_stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        for size in reversed(GPU_BATCHES):
+            inputs, graph = [each[:size] for each in self._inputs], torch.cuda.CUDAGraph()
+            torch.cuda.synchronize()
+            with torch.cuda.stream(side_stream), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+                for _ in range(3):
+                    forward(*inputs)
+                with torch.cuda.graph(graph, pool, side_stream):
+                    self._recorded[size] = graph, forward(*inputs)
+
+    def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
+        count = len(inputs[0])
+        graph, outputs = self._recorded[next(size for size in GPU_BATCHES if size >= count)]
+        with self._lock:
+            for recorded, given in zip(self._inputs, inputs, strict=True):
+                recorded[:count] = given
+            graph.replay()
+            return [each[:count].clone() for each in outputs]

@@ -1,0 +1,50 @@
+"""Images on which lower precision is checked: the examples, and extremes that make FP16 overflow or divide by zero."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from adsight.ads import Ad, ImageFile
+from adsight.bundle import Bundle
+from adsight.ensemble import Tensors, graph_steps
+from adsight.errors import AdsightError, ScoringError
+from adsight.pipeline import run_steps
+from adsight.preprocess import Preprocessor
+from adsight.runtimes import load_graph
+from adsight.settings import Settings
+from adsight.shapes import Shapes
+
+# Present in a clone and in the images of deploy/, but not in a wheel.
+EXAMPLE_ADS = Path(__file__).parents[2] / "examples/ads"
+
+
+def preprocessed(ad: ImageFile, shapes: Shapes) -> Tensors:
+    try:
+        return Preprocessor(shapes)(Ad(ad).to_tensors())
+    except ScoringError as error:
+        raise AdsightError(f"{ad!s}: {error.message}") from error
+
+
+def probe_tensors(bundle: Bundle, ads: Sequence[str] = ()) -> list[Tensors]:
+    """Every tensor of each probe's run through the FP32 graphs."""
+    settings = Settings(str(bundle.folder), "onnxruntime", "fp32")
+    graphs = [load_graph(bundle, step, settings) for step in graph_steps(bundle.shapes)]
+    files = [*sorted(EXAMPLE_ADS.glob("*")), *ads, *extreme_images()]
+    return [run_steps(graphs, preprocessed(file, bundle.shapes)) for file in files]
+
+
+def extreme_images() -> list[bytes]:
+    noise = np.random.default_rng(0).integers(256, size=(400, 400, 3), dtype=np.uint8)
+    chequers = np.indices((384, 384)).sum(axis=0) % 2 * 255
+    flat = (Image.new("RGB", (300, 250), colour) for colour in ("black", "white", "red"))
+    files = []
+    for image in (
+        *flat,
+        *map(Image.fromarray, (noise, noise[:1], noise[:, :1], noise[:1, :1], chequers.astype(np.uint8))),
+    ):
+        image.save(saved := io.BytesIO(), "PNG")
+        files.append(saved.getvalue())
+    return files
