@@ -7,6 +7,7 @@ from pathlib import Path
 
 from adsight.bundle import DEFAULT_MODEL, PRESET_NAMES
 from adsight.command_line import add_settings_options, run_command
+from adsight_training.align import REWARDS
 
 TRAINING = {
     "detector": "train YOLOv8 on element boxes",
@@ -40,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_argument(
             "--run", dest="run_folder", type=Path, metavar="DIR", help="weights and checkpoints (default: runs/PRESET)"
         )
-        command.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="default: %(default)s")
+        _add_device(command)
         for option in ("--steps", "--batch-size", "--threads"):
             command.add_argument(option, type=positive_integer, metavar="N")
         command.add_argument("--seed", type=int, metavar="N")
@@ -68,10 +69,40 @@ def main(argv: Sequence[str] | None = None) -> int:
     evaluate.add_argument("--record", action="store_true", help="also store the figures in the bundle's bundle.json")
     evaluate.add_argument("--ocr", action="store_true", help="read the ads' text, to assess copywriting_tone too")
     evaluate.add_argument("--pictures", type=Path, metavar="DIR", help="also draw Grad-CAM and attention rollout there")
+    evaluate.add_argument("--a3-only", action="store_true", help="only A³-Bench, with the time for each ad")
+    evaluate.add_argument("--critic", metavar="DIR", help="A³-Bench for a critic, or for an untuned base model")
+    _add_device(evaluate)
     add_settings_options(evaluate)
     evaluate.set_defaults(run=_later("evaluate"))
     _define_fit(commands.add_parser("fit", help="add a score that is fitted to your own clicks or conversions"))
+    _define_align(commands.add_parser("align", help="teach a vision-language model to judge ads by the A³ rules"))
+    _define_critique(commands.add_parser("critique", help="print such a critic's verdicts, reasons and boxes"))
     return run_command(parser, argv)
+
+
+def _define_align(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, metavar="PATH", help="a manifest or a data folder (docs/critic.md)")
+    parser.add_argument("--smoke", action="store_true", help="instead, take a few steps on the example ads")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the adapter")
+    parser.add_argument("--base", metavar="MODEL", help="default: SmolVLM-256M on a CPU, and Qwen3-VL-8B on a GPU")
+    parser.add_argument("--without", action="append", choices=REWARDS, help="switch a reward off; may be repeated")
+    for option in ("--sft-steps", "--grpo-steps", "--batch-size", "--threads"):
+        parser.add_argument(option, type=positive_integer, metavar="N")
+    _add_device(parser)
+    parser.set_defaults(run=_later("train_critic", "align.commands"), extra="align")
+
+
+def _define_critique(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Exits 1 if an answer does not parse, and 2 on a wrong call."
+    parser.add_argument("ad", type=Path, metavar="AD")
+    parser.add_argument("--critic", required=True, metavar="DIR", help="from `adsight-train align`")
+    parser.add_argument("--threads", type=positive_integer, metavar="N")
+    _add_device(parser)
+    parser.set_defaults(run=_later("critique", "align.commands"), extra="align")
+
+
+def _add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="for PyTorch (default: %(default)s)")
 
 
 def _define_fit(parser: argparse.ArgumentParser) -> None:

@@ -2,13 +2,15 @@
 
 import argparse
 import json
+import time
 from pathlib import Path
 
 import torch
 
-from adsight import Scorer
+from adsight import Explain, Scorer
 from adsight.bundle import PRESET_NAMES, open_bundle
 from adsight.command_line import chosen_settings
+from adsight.concurrency import expect_result
 from adsight.errors import AdsightError
 from adsight.networks.presets import find_preset
 from adsight.settings import Settings
@@ -17,8 +19,10 @@ from adsight_export.cli import CALIBRATION_FOLDER
 from adsight_export.staging import staged
 from adsight_training import calibration
 from adsight_training.evaluation import ablations, whole
+from adsight_training.evaluation.a3_bench import Judgement, a3_bench, is_benched
+from adsight_training.evaluation.bootstrap import Figures
 from adsight_training.evaluation.pictures import write_pictures
-from adsight_training.examples import in_split
+from adsight_training.examples import Example, in_split
 from adsight_training.manifest import load_examples, product_pictures
 from adsight_training.recipes import RECIPES, check_labels
 from adsight_training.run import Run
@@ -55,6 +59,9 @@ def evaluate(arguments: argparse.Namespace) -> None:
     if arguments.record and arguments.split != "val":
         raise AdsightError("--record stores figures for val only")
     examples = load_examples(arguments.data)
+    if arguments.a3_only or arguments.critic:
+        print(json.dumps({"split": arguments.split, **_a3_bench_alone(arguments, examples)}, indent=2))
+        return
     measured, training = (
         with_text_boxes(in_split(examples, arguments.split), arguments.cache),
         in_split(examples, "train"),
@@ -70,6 +77,26 @@ def evaluate(arguments: argparse.Namespace) -> None:
     print(json.dumps({"model": scorer.model_id, "split": arguments.split, **figures}, indent=2), flush=True)
     if arguments.pictures:
         write_pictures(scorer.bundle, [example for example in measured if example.is_ad], arguments.pictures)
+
+
+def _a3_bench_alone(arguments: argparse.Namespace, examples: list[Example]) -> Figures:
+    if arguments.record or arguments.pictures:
+        raise AdsightError("--record and --pictures go with the whole evaluation of a bundle")
+    if not (ads := [*filter(is_benched, in_split(examples, arguments.split))]):
+        raise AdsightError(f"no {arguments.split} ad has failed_rules, aesthetic or advertising")
+    if arguments.critic:
+        arguments.extra = "align"
+        from adsight_training.align.commands import evaluate_critic
+
+        return evaluate_critic(arguments, ads)
+    with Scorer(**chosen_settings(arguments)) as scorer:
+        started = time.perf_counter()
+        results = scorer.score_many((ad.path for ad in ads), explain=Explain(ocr=arguments.ocr))
+    return {
+        "model": scorer.model_id,
+        "seconds_per_ad": round((time.perf_counter() - started) / len(ads), 3),
+        "a3_bench": a3_bench([(ad, Judgement.of(expect_result(each))) for ad, each in zip(ads, results, strict=True)]),
+    }
 
 
 def ablate(arguments: argparse.Namespace) -> None:

@@ -37,6 +37,8 @@ class Example:
     scores: dict[str, float] = field(default_factory=dict)
     attributes: dict[str, str] = field(default_factory=dict)
     failed_rules: frozenset[str] | None = None
+    rationales: dict[str, str] = field(default_factory=dict)
+    """Why, by rule or rating, in the user's words."""
     boxes: Boxes | None = None
     gaze_map: Path | None = None
     fixations: NDArray[np.float32] | None = None

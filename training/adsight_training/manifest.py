@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adsight.errors import AdsightError
-from adsight.vocabulary import ATTRIBUTE_LABELS, KINDS, LEARNT_SCORES, RULES, SCORE_RANGES, SOCIAL_WEIGHTS
+from adsight.vocabulary import ATTRIBUTE_LABELS, KINDS, LEARNT_SCORES, RATINGS, RULES, SCORE_RANGES, SOCIAL_WEIGHTS
 from adsight_training.boxes import Boxes
 from adsight_training.examples import UNKNOWN, Example, Split
 
 LIKING_RANGE = (1, 7)
 _KEYS = {
     *("file", "split", "group", "source", "industry", "is_ad", "human", "model_labelled"),
-    *(*LEARNT_SCORES, "liking", *ATTRIBUTE_LABELS, "failed_rules", "elements", "text_boxes"),
+    *(*LEARNT_SCORES, "liking", *ATTRIBUTE_LABELS, "failed_rules", "rationales", "elements", "text_boxes"),
     *("gaze_map", "fixations", "scanpaths"),
 }
 
@@ -86,6 +86,7 @@ def _example(row: dict[str, Any], folder: Path) -> Example:
         failed_rules=frozenset(_one_of(RULES, rule, "a failed rule") for rule in labels["failed_rules"])
         if "failed_rules" in labels
         else None,
+        rationales=_rationales(labels.get("rationales", {})),
         boxes=boxes,
         gaze_map=_file(folder, labels["gaze_map"]) if "gaze_map" in labels else None,
         fixations=np.concatenate(scanpaths) if scanpaths else fixations,
@@ -102,6 +103,12 @@ def _scores(labels: dict[str, Any]) -> dict[str, float]:
             "conversion_intent", float(np.interp(liking, LIKING_RANGE, SCORE_RANGES["conversion_intent"]))
         )
     return scores
+
+
+def _rationales(texts: dict[str, str | None]) -> dict[str, str]:
+    return {
+        _one_of((*RULES, *RATINGS), name, "a rationale's key"): text.strip() for name, text in texts.items() if text
+    }
 
 
 def _boxes(elements: list[dict[str, Any]]) -> Boxes:

@@ -26,8 +26,10 @@ MASK_SIZE = (256, 256)
 
 def element_figures(scored: Scored, baselines: Baselines) -> Figures:
     truth = [example.boxes for example, _ in scored if example.boxes]
-    figures = _figures([_detections(result) for example, result in scored if example.boxes], truth, KINDS, MAIN_KINDS)
-    guessed = _figures([baselines.detections] * len(truth), truth, KINDS, MAIN_KINDS)
+    figures = box_figures(
+        [detections_of(result) for example, result in scored if example.boxes], truth, KINDS, MAIN_KINDS
+    )
+    guessed = box_figures([baselines.detections] * len(truth), truth, KINDS, MAIN_KINDS)
     return figures and figures | {"baseline": {name: each for name, each in guessed.items() if name != "by_kind"}}
 
 
@@ -36,7 +38,7 @@ def text_coverage(scored: Scored, cache: Path) -> Figures:
     rows = []
     for example, result in scored:
         if example.boxes:
-            found = _detections(result)
+            found = detections_of(result)
             boxes, lines = Boxes.of(found[:, :4], found[:, 5]), text_lines(example, cache).mask(MASK_SIZE)
             covers = (boxes[boxes.are(*kinds)].mask(MASK_SIZE) for kinds in (["text"], ["text", "logo"]))
             rows.append([lines.sum(), *((lines & cover).sum() for cover in covers)])
@@ -51,11 +53,11 @@ def composed_figures(scorer: Scorer, ads: list[Example], products: list[Path]) -
     """From templates and fonts that training never used, with pictures from `ads`. No evidence about real ads."""
     composer, rng = Composer([ad.labelled() for ad in ads], products, unseen=True), np.random.default_rng(0)
     composed = [composer.compose(rng) for _ in range(COMPOSED_PER_REAL_AD * len(ads))]
-    found = [_detections(expect_result(each)) for each in scorer.stream(as_file(ad.image) for ad in composed)]
-    return {"synthetic": True, **_figures(found, [ad.boxes for ad in composed], RARE_KINDS, RARE_KINDS)}
+    found = [detections_of(expect_result(each)) for each in scorer.stream(as_file(ad.image) for ad in composed)]
+    return {"synthetic": True, **box_figures(found, [ad.boxes for ad in composed], RARE_KINDS, RARE_KINDS)}
 
 
-def _figures(
+def box_figures(
     found: list[NDArray[np.float32]], truth: list[Boxes], kinds: Sequence[str], f1_kinds: Sequence[str]
 ) -> Figures:
     if not truth:
@@ -88,6 +90,6 @@ def _figures(
     return {"images": len(truth), **measured(kinds, f1_kinds, ("map50", "mean_f1")), "by_kind": by_kind}
 
 
-def _detections(result: Result) -> NDArray[np.float32]:
+def detections_of(result: Result) -> NDArray[np.float32]:
     rows = [(*element.box, element.confidence, KINDS.index(element.kind)) for element in result.elements]
     return (np.reshape(rows, (-1, 6)) / [*(result.width, result.height) * 2, 1, 1]).astype(np.float32)

@@ -8,7 +8,8 @@ from tqdm import tqdm
 from adsight import Explain, Result, Scorer
 from adsight.bundle import NORMS_FILE
 from adsight.concurrency import expect_result
-from adsight.vocabulary import ATTRIBUTE_LABELS, EVIDENCE, RULES, SCORE_RANGES
+from adsight.vocabulary import ATTRIBUTE_LABELS, EVIDENCE, SCORE_RANGES
+from adsight_training.evaluation.a3_bench import Judgement, a3_bench
 from adsight_training.evaluation.baselines import Baselines, labels_of
 from adsight_training.evaluation.bootstrap import Figures, Scored
 from adsight_training.evaluation.elements import composed_figures, element_figures, text_coverage
@@ -64,6 +65,7 @@ def evaluate(
         **outputs(scored, ads),
         "text_coverage": text_coverage(ads, cache),
         "rules": rule_figures(ads),
+        "a3_bench": a3_bench([(each, Judgement.of(result)) for each, result in ads]),
         "itti_koch_heatmap": explains and tracked and itti_koch_figures(scorer, tracked),
         "scanpaths": explains and followed and scanpath_figures(scorer, followed),
         "heatmap_on_banner_shapes": tracked and synthetic_figures(scorer, tracked, baselines),
@@ -72,7 +74,7 @@ def evaluate(
             name: each for name, members in sorted(_groups(scored).items()) if (each := outputs(members, members))
         },
     }
-    return {name: each for name, each in (figures | {"a3_bench": _a3_bench(figures)}).items() if each}
+    return {name: each for name, each in figures.items() if each}
 
 
 def evidence(training: list[Example], figures: Figures) -> Figures:
@@ -106,16 +108,4 @@ def _facets(example: Example, result: Result) -> dict[str, str | None]:
         "industry": example.industry,
         "social elements": social and ("without" if social == "none" else "with"),
         "shape": shape if example.is_ad else None,
-    }
-
-
-def _a3_bench(figures: Figures) -> Figures:
-    """The columns of the A³ paper's table, on our labels."""
-    if not (rules := (figures["rules"] or {}).get("by_rule")):
-        return {}
-    ratings = {name: figures.get(name, {}) for name in ("aesthetic", "advertising")}
-    return {
-        "accuracy": {rule: rules.get(rule, {}).get("accuracy") for rule in RULES},
-        "promo_map50": figures.get("elements", {}).get("by_kind", {}).get("promo", {}).get("ap50"),
-        **{name: {"srcc": each.get("srcc"), "plcc": each.get("pcc")} for name, each in ratings.items()},
     }
