@@ -66,7 +66,7 @@ class ConcurrentScorer(ABC):
         """Queues one image and returns at once."""
         if os.getpid() != self._process:  # Threads and gRPC channels do not survive a fork; this would hang.
             raise AdsightError(f"this {type(self).__name__} was made before a fork; make one in each process")
-        return self._start(image if isinstance(image, Ad) else Ad(image), *_request(**extras))
+        return self._start(image if isinstance(image, Ad) else Ad(image), *request_for(**extras))
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
@@ -88,7 +88,7 @@ class ConcurrentScorer(ABC):
             return Failure.of(ad, error)
 
 
-def _request(
+def request_for(
     heatmap: bool = False, embedding: bool = False, explain: bool | Explain = False
 ) -> tuple[Explain | None, list[str]]:
     """The explain step's options, and the outputs to ask for."""

@@ -23,16 +23,10 @@ import psutil
 from adsight import Failure, Result
 from adsight.bundle import open_bundle
 from adsight_client import Client
-from harness import ADSIGHT, add_ads_argument, another_version, chosen_ads, seconds, serving, write_copies
+from harness import ADSIGHT, add_ads_argument, another_version, chosen_ads, memory_mb, seconds, serving, write_copies
 
 Verdicts = Iterator[tuple[bool, str]]
 OVERLOAD, OVERLOAD_S, JOB_ADS = 5, 60, 2000
-
-
-def memory_mb(process: subprocess.Popen) -> float:
-    """Proportional set size, which counts memory that the server's processes share once."""
-    family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
-    return sum(member.memory_full_info().pss for member in family) / 2**20
 
 
 def codes(outcomes: list[Result | Failure]) -> Counter[str]:

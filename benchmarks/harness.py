@@ -8,14 +8,16 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from PIL import Image, ImageOps
 
+from adsight.ads import ImageFile
 from adsight.bundle import NORMS_FILE, Bundle, open_bundle, seal_bundle
+from adsight.concurrency import ConcurrentScorer, expect_result
 from adsight.decoding import decode
 from adsight.folders import ImageFinder
 
@@ -59,6 +61,23 @@ def seconds(action: Callable[[], object]) -> float:
     started = time.perf_counter()
     action()
     return time.perf_counter() - started
+
+
+def score_all(scorer: ConcurrentScorer, ads: Iterable[ImageFile], explain: bool = False) -> None:
+    for outcome in scorer.stream(ads, explain=explain):
+        expect_result(outcome)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(*(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)), "", sep="\n", flush=True)
+
+
+def memory_mb(process: subprocess.Popen) -> float:
+    """Proportional set size, which counts memory that the server's processes share once."""
+    import psutil  # A machine that only checks its GPU need not have it.
+
+    family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+    return sum(member.memory_full_info().pss for member in family) / 2**20
 
 
 @contextmanager

@@ -1,113 +1,116 @@
-"""Times each way to score beside FP32 ONNX Runtime, in one run: `python benchmarks/speed.py ADS...`."""
+"""What ships, beside the paper's stack and beside stock serving, in one run: `python benchmarks/speed.py ADS...`."""
 
 import argparse
 import functools
 import statistics
-import subprocess
-import sys
 import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from adsight import Scorer
-from adsight.concurrency import ConcurrentScorer, expect_result
+from adsight import Ad, Scorer
+from adsight.bundle import open_bundle
+from adsight.pipeline import run_steps
+from adsight.runtimes import RunStep
 from adsight.settings import Settings
-from adsight.vocabulary import RULES
+from adsight.triton.listener import Listener
 from adsight_client import Client
-from harness import ADSIGHT, add_ads_argument, chosen_ads, seconds, serving, write_copies
+from arithmetic import gigaflops, peak_gigaflops
+from baselines import StockServer, eager_steps, steps_of, stock_step
+from harness import add_ads_argument, chosen_ads, print_table, score_all, seconds, serving, write_copies
 
-BASELINE = "`Scorer`, ONNX Runtime FP32"
-# The size, the format, and how many of the ads are used, as one in so many.
-INPUTS = (((300, 250), "PNG", 1), ((1080, 1080), "JPEG", 1), ((1080, 1080), "WEBP", 2), ((4000, 4000), "JPEG", 5))
-ROUNDS = 3
-
-
-def score_all(scorer: ConcurrentScorer, ads: list[Path], explain: bool = False) -> None:
-    for outcome in scorer.stream(ads, explain=explain):
-        expect_result(outcome)
-
-
-def command(*arguments: object) -> None:
-    subprocess.run([ADSIGHT, *map(str, arguments)], check=True, capture_output=True)
+ROUNDS, PAPER_ADS, PROFILED_ADS = 3, 12, 12
+INT8_STEPS = ("detector", "saliency")
+PAPER = "(a) `paper` in eager PyTorch, in process"
+STOCK = "(b) Our networks on stock ONNX Runtime, over gRPC"
+ONNX_RUNTIME = "`Scorer` on FP32 ONNX Runtime, with our decoding and threads"
+IN_PROCESS = "`Scorer`, as shipped"
+SHIPPED = "**(c) `adsight serve`, as shipped, over gRPC**"
 
 
-def print_rates(ways: dict[str, ConcurrentScorer], inputs: dict[str, list[Path]], lone_ads: list[Path]) -> None:
-    rates: dict[tuple[str, str], list[float]] = {(way, kind): [] for way in ways for kind in inputs}
+def print_rates(ways: dict[str, tuple[Callable[[list[Path]], object], list[Path]]]) -> None:
+    measured: dict[str, list[float]] = {name: [] for name in ways}
+    for score, ads in ways.values():
+        score(ads[:4])
     for _ in range(ROUNDS):  # Taking turns spreads the machine's drift over every way alike.
-        for (way, kind), measured in rates.items():
-            measured.append(len(inputs[kind]) / seconds(functools.partial(score_all, ways[way], inputs[kind])))
-    median = {key: statistics.median(measured) for key, measured in rates.items()}
+        for name, (score, ads) in ways.items():
+            measured[name].append(len(ads) / seconds(functools.partial(score, ads)))
+    rates = {name: statistics.median(each) for name, each in measured.items()}
+    print_table(
+        ["Way", "Ads a second", "Over (a)", "Over (b)"],
+        (
+            [name, f"{rate:.1f}", *(f"{rate / rates[each]:.1f}x" for each in (PAPER, STOCK))]
+            for name, rate in rates.items()
+        ),
+    )
+    print(f"gRPC keeps {rates[SHIPPED] / rates[IN_PROCESS]:.0%} of the rate in process.\n")
 
-    print(f"| Ads a second | {' | '.join(inputs)} | One 1080x1080 JPEG alone |\n|{'---|' * (len(inputs) + 2)}")
-    for way, scorer in ways.items():
-        cells = [f"{median[way, kind]:.1f} ({median[way, kind] / median[BASELINE, kind]:.1f}x)" for kind in inputs]
-        alone_s = statistics.median(seconds(functools.partial(scorer.score, ad)) for ad in lone_ads)
-        print(f"| {way} | {' | '.join(cells)} | {1000 * alone_s:.0f} ms |", flush=True)
+
+def processor_ms(steps: dict[str, RunStep], ads: list[Path]) -> Counter[str]:
+    """Each step's time for one ad, summed over the threads that it keeps busy."""
+    spent: Counter[str] = Counter()
+    run_steps(steps.values(), Ad(ads[0]).to_tensors())
+    for ad in ads:
+        tensors = Ad(ad).to_tensors()
+        for name, run in steps.items():
+            started = time.process_time()
+            tensors |= run(tensors)
+            spent[name] += 1000 * (time.process_time() - started) / len(ads)  # type: ignore[assignment]
+    return spent
 
 
-def print_explaining(ways: dict[str, ConcurrentScorer], inputs: dict[str, list[Path]]) -> None:
-    print(f"\n| Time with `explain`, over time without | {' | '.join(inputs)} |\n|{'---|' * (len(inputs) + 1)}")
-    for way, scorer in ways.items():
-        ratios = [
-            statistics.median(
-                seconds(functools.partial(score_all, scorer, ads, explain=True))
-                / seconds(functools.partial(score_all, scorer, ads))
-                for _ in range(ROUNDS)
-            )
-            for ads in inputs.values()
+def print_steps(model: str, paper: dict[str, RunStep], ads: list[Path]) -> None:
+    bundle, peaks = open_bundle(model), {precision: peak_gigaflops(precision) for precision in ("fp32", "int8")}
+    ours, theirs = gigaflops(bundle.preset, ads[0]), gigaflops("paper", ads[0])
+    columns = [
+        (processor_ms(paper, ads), theirs, ()),
+        (processor_ms(steps_of(bundle, Settings(), stock_step), ads), ours, ()),
+        (processor_ms(steps_of(bundle, Settings(threads=1)), ads), ours, INT8_STEPS),
+    ]
+
+    def cells(step: str) -> list[str]:
+        return [
+            cell
+            for spent, work, in_int8 in columns
+            for floor in [1000 * work[step] / peaks["int8" if step in in_int8 else "fp32"]]
+            for cell in (f"{spent[step]:.1f} ({spent[step] / spent.total():.0%})", f"{floor:.1f}" if work[step] else "")
         ]
-        print(f"| {way} | {' | '.join(f'{ratio:.2f}x' for ratio in ratios)} |", flush=True)
 
-
-def print_commands(model: str, address: str, ads: list[Path]) -> None:
-    print(f"\n| Seconds, start to exit | One 1080x1080 JPEG | {len(ads)} of them |\n|---|---|---|")
-    options = {
-        "`adsight score --runtime onnxruntime --precision fp32`": [
-            "score",
-            "--model",
-            model,
-            "--runtime=onnxruntime",
-            "--precision=fp32",
-        ],
-        "`adsight score`": ["score", "--model", model],
-        "`adsight score --server`": ["score", "--server", address],
-        "`adsight rank`": ["rank", "--model", model, *(f"--threshold={rule}=1" for rule in RULES)],
-        "`adsight report`": ["report", "--model", model, "--out", str(ads[0].parent.with_name("report.html"))],
-    }
-    for name, flags in options.items():
-        one, many = (
-            min(seconds(functools.partial(command, *flags, path)) for _ in range(ROUNDS))
-            for path in (ads[0], ads[0].parent)
-        )
-        print(f"| {name} | {one:.2f} | {many:.2f} |", flush=True)
+    header = ["Processor ms for an ad", *(name for way in "abc" for name in (f"({way})", "Floor"))]
+    print_table(header, ([step, *cells(step)] for step in paper))
+    print(f"(a) has {sum(theirs.values()):.0f} GFLOP and {bundle.preset} {sum(ours.values()):.1f}.", end=" ")
+    print(f"One core peaks at {peaks['fp32']:.0f} GFLOP/s in FP32 and {peaks['int8']:.0f} in int8.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_ads_argument(parser, count=150)
+    add_ads_argument(parser, count=240)
     parser.add_argument("--model", default=Settings.model)
     arguments = parser.parse_args()
-    ads, model = chosen_ads(arguments), arguments.model
+    model, paper = arguments.model, eager_steps("paper")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        inputs = {
-            f"{width}x{height} {kind}": write_copies(ads[::every], folder / f"{width}{kind}", (width, height), kind)
-            for (width, height), kind, every in INPUTS
+        ads = write_copies(chosen_ads(arguments), folder / "ads", (1080, 1080))
+        stock = stack.enter_context(StockServer(Settings(str(open_bundle(model).folder)), Listener(port=0)))
+        scorers = {
+            STOCK: Client(stock.address),
+            ONNX_RUNTIME: Scorer(model, runtime="onnxruntime", precision="fp32"),
+            IN_PROCESS: Scorer(model),
+            SHIPPED: Client(stack.enter_context(serving("--model", model))[1]),
         }
-        _, address = stack.enter_context(serving("--model", model))
-        ways: dict[str, ConcurrentScorer] = {
-            BASELINE: Scorer(model, runtime="onnxruntime", precision="fp32"),
-            "`Scorer`, ONNX Runtime int8": Scorer(model, runtime="onnxruntime"),
-            "`Scorer`, OpenVINO FP32": Scorer(model, precision="fp32"),
-            "**`Scorer`, OpenVINO int8 (default)**": Scorer(model),
-            "**`Client` and `adsight serve`**": Client(address),
-        }
-        for scorer in ways.values():
-            score_all(stack.enter_context(scorer), ads[:8])
-        print(f"{ways[BASELINE].model_id}, {len(ads)} ads, {Settings().thread_count} cores\n", file=sys.stderr)
-        print_rates(ways, inputs, inputs["1080x1080 JPEG"][:20])
-        print_explaining(dict([*ways.items()][-2:]), inputs)
-        print_commands(model, address, inputs["1080x1080 JPEG"])
+        print(f"{scorers[SHIPPED].model_id}, {len(ads)} ads, {Settings().thread_count} cores\n")
+        print_rates(
+            {
+                PAPER: (lambda some: [run_steps(paper.values(), Ad(ad).to_tensors()) for ad in some], ads[:PAPER_ADS]),
+                **{
+                    name: (functools.partial(score_all, stack.enter_context(each)), ads)
+                    for name, each in scorers.items()
+                },
+            }
+        )
+        print_steps(model, paper, ads[:PROFILED_ADS])
 
 
 if __name__ == "__main__":

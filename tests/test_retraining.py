@@ -68,6 +68,9 @@ def test_one_command_trains_the_papers_networks_and_the_bundle_serves(monkeypatc
     assert math.isnan(result.scores.aesthetic)
     assert result.to_dict()["scores"]["aesthetic"] is result.to_dict()["percentiles"]["aesthetic"] is None
     assert [name for name, rule in result.explanation.rules.items() if rule.passed is not None] == ["image_fidelity"]
+    assert export(["engines", "--check", "--model", "mine"]) == 0
+    with Scorer("mine", runtime="torch-cpu") as scorer:
+        assert scorer.score(FEED).scores.memory == pytest.approx(result.scores.memory, abs=0.2)
     assert adsight(["report", str(FEED), "--model", "mine"]) == 0
     assert adsight(["rank", str(FEED), "--model", "mine", "--by", "aesthetic"]) == 2
     assert "has no score aesthetic" in capsys.readouterr().err

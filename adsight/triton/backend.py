@@ -20,13 +20,14 @@ from adsight.triton.metrics import StepMetrics
 
 class StepModel:
     settings: Settings
+    load_step = staticmethod(load_step)
 
     def initialize(self, arguments: dict[str, str]) -> None:
         placements = self.settings.placements and _openable(self.settings.placements)
         settings = dataclasses.replace(self.settings, model=_openable(self.settings.model), placements=placements)
         bundle = open_bundle(settings.model)
         self._step = next(step for step in describe_steps(bundle.shapes) if step.name == arguments["model_name"])
-        self._run = load_step(bundle, self._step, settings)
+        self._run = self.load_step(bundle, self._step, settings)
         self._runs_batches = settings.runs_batches and self._step.name in GRAPH_STEPS
         self._pool = ThreadPoolExecutor(settings.thread_count)
         self._metrics = StepMetrics(self._step, bundle.id)

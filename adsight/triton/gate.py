@@ -21,6 +21,8 @@ from adsight.triton.repository import MAX_QUEUE
 
 DRAIN_S = 10
 STUCK_S = 300
+CONNECTION_AGE_MS = 30_000
+"""A client looks for new replicas only when a connection ends. Calls in flight still finish."""
 STREAM_WINDOW = 8
 """Unanswered requests of one stream; further ones are left unread until there is room."""
 # Room for a file at the limit with its boxes, and for one a little over it to get its error code.
@@ -42,7 +44,11 @@ class Gate(grpc.GenericRpcHandler):
         self._count_lock = threading.Lock()
         self._places = threading.Semaphore(MAX_QUEUE)
         self._triton = grpc.insecure_channel(triton_address, [("grpc.max_receive_message_length", -1)])
-        options = [("grpc.max_receive_message_length", MAX_REQUEST_BYTES), ("grpc.so_reuseport", 0)]
+        options = [
+            ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+            ("grpc.so_reuseport", 0),
+            ("grpc.max_connection_age_ms", CONNECTION_AGE_MS),
+        ]
         self._server = grpc.server(ThreadPoolExecutor(MAX_QUEUE + 8), [self], options=options)
         if listener.tls_cert and listener.tls_key:
             client_ca = listener.tls_client_ca.read_bytes() if listener.tls_client_ca else None

@@ -1,9 +1,8 @@
 """`adsight-train align`, `critique`, and `evaluate --critic`."""
 
 import argparse
-import json
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,6 @@ from adsight.errors import AdsightError
 from adsight.folders import ImageFinder
 from adsight.geometry import as_box
 from adsight_export.probes import EXAMPLE_ADS
-from adsight_export.staging import check_free
 from adsight_training.align.benching import critic_figures
 from adsight_training.align.critic import Critic, picture
 from adsight_training.align.protocol import TOPICS, UnparsedError, parse
@@ -29,7 +27,6 @@ from adsight_training.examples import Example, in_split
 from adsight_training.manifest import load_examples
 
 SMALL_BASE, PAPER_BASE = "HuggingFaceTB/SmolVLM-256M-Instruct", "Qwen/Qwen3-VL-8B-Instruct"
-RECIPE_FILE = "recipe.json"
 
 
 def train_critic(arguments: argparse.Namespace) -> None:
@@ -43,8 +40,6 @@ def train_critic(arguments: argparse.Namespace) -> None:
     sizes = {name: getattr(arguments, name) for name in ("sft_steps", "grpo_steps", "batch_size")}
     recipe = replace(recipe, **{name: size for name, size in sizes.items() if size})
     examples = _example_ads() if arguments.smoke else in_split(load_examples(arguments.data), "train")
-    description = json.dumps({"data": str(arguments.data and arguments.data.resolve()), **asdict(recipe)}, indent=2)
-    _claim(arguments.out, description)
     align([example for example in examples if example.is_ad], recipe, arguments.out)
     print(f"the critic is in {arguments.out}")
 
@@ -78,17 +73,6 @@ def evaluate_critic(arguments: argparse.Namespace, ads: list[Example]) -> Figure
 def _use_threads(arguments: argparse.Namespace) -> None:
     if arguments.threads:
         torch.set_num_threads(arguments.threads)
-
-
-def _claim(out: Path, description: str) -> None:
-    """A folder is resumed only by the command that began it."""
-    stored = out / RECIPE_FILE
-    if not stored.exists():
-        check_free(out)
-        out.mkdir(parents=True, exist_ok=True)
-        stored.write_text(description)
-    elif stored.read_text() != description:
-        raise AdsightError(f"{out} holds a run with other options, as {stored} says; name a new folder with --out")
 
 
 def _example_ads() -> list[Example]:

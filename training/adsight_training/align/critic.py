@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from adsight.errors import AdsightError, ScoringError
 from adsight_training.align.protocol import PENDING_CALL, as_result, instruction
 from adsight_training.align.tools import call_tool
 
+ADAPTER_FILE = "adapter_config.json"
 IMAGE_SIDE = 512
 LONGEST_RESPONSE = 256
 REMEMBERED_IMAGES = 1024
@@ -41,7 +43,10 @@ class Critic:
         if device == "cuda" and not torch.cuda.is_available():
             raise AdsightError("--device cuda: PyTorch sees no GPU")
         transformers.logging.set_verbosity_error()
-        is_adapter = Path(source, "adapter_config.json").is_file()
+        # A mistyped folder should not be looked up on the hub.
+        if not (Path(source).is_dir() or re.fullmatch(r"[\w-]+/[\w.-]+", source)):
+            raise AdsightError(f"there is no folder {source}")
+        is_adapter = Path(source, ADAPTER_FILE).is_file()
         base = str(PeftConfig.from_pretrained(source).base_model_name_or_path) if is_adapter else source
         try:
             self.processor = AutoProcessor.from_pretrained(base, padding_side="left")

@@ -55,7 +55,7 @@ class Pair:
         """A rationale that the user wrote replaces the one made here."""
         tool = TOOLS.get(self.topic)
         result = call_tool(tool, self.example.path) if tool else ""
-        reasoning = self.example.rationales.get(self.topic) or f"{self._evidence(result)} {self._conclusion()}"
+        reasoning = self.example.rationales.get(self.topic) or f"{self._evidence(result)} {self._conclusion()}".strip()
         return Response(self.truth, reasoning, tool, result)
 
     def _promos(self) -> tuple[tuple[float, ...], ...]:
@@ -83,8 +83,8 @@ class Pair:
             edges = "soft" if detail.edge_width > SOFT_EDGE_WIDTH else "sharp"
             return f"Edges are {edges}{' and blocky' if detail.blockiness > BLOCKY else ''}."
         if self.topic == "aesthetic":
-            labels = (example.attributes.get(name) for name in ("visual_style", "ad_type"))
-            return f"This is a {' '.join(filter(None, labels)).replace('_', '-')} ad."
+            labels = " ".join(filter(None, map(example.attributes.get, ("visual_style", "ad_type"))))
+            return labels and f"This is a {labels.replace('_', '-')} ad."
         if not example.boxes:
             return ""
         counts = {kind: int((example.boxes.kinds == KINDS.index(kind)).sum()) for kind in _EVIDENT_KINDS[self.topic]}

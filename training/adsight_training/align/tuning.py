@@ -1,10 +1,13 @@
 """The paper's two phases, on a LoRA adapter: supervised fine-tuning, then GRPO. Each resumes from its checkpoint."""
 
+import hashlib
+import json
+import os
 import re
 import shutil
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +19,15 @@ from transformers.trainer_utils import get_last_checkpoint
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
 from adsight.errors import AdsightError
-from adsight_training.align.critic import LONGEST_RESPONSE, Critic, conversation, picture
+from adsight_export.staging import check_free
+from adsight_training.align.critic import ADAPTER_FILE, LONGEST_RESPONSE, Critic, conversation, picture
 from adsight_training.align.pairs import Pair, drawn_pairs
 from adsight_training.align.protocol import RESULT
 from adsight_training.align.rewards import total_reward
 from adsight_training.examples import Example
 
 SAMPLES_PER_QUESTION = 4
-SFT_FOLDER = "sft"
+SFT_FOLDER, RECIPE_FILE = "sft", "recipe.json"
 IGNORED = -100
 LORA = {"r": 16, "lora_alpha": 32, "target_modules": r".*(text|language)_model\..*\.(q|k|v|o|gate|up|down)_proj"}
 
@@ -40,17 +44,29 @@ class Recipe:
     sft_rate: float = 6e-4
     grpo_rate: float = 3e-5
 
+    def __post_init__(self) -> None:
+        if self.batch_size % SAMPLES_PER_QUESTION:
+            raise AdsightError(f"--batch-size must be a multiple of {SAMPLES_PER_QUESTION}, the samples for a question")
+
 
 def align(examples: list[Example], recipe: Recipe, out: Path) -> None:
     """Leaves the adapter in `out`, and the one from before GRPO in its `sft` folder."""
-    if recipe.batch_size % SAMPLES_PER_QUESTION:
-        raise AdsightError(f"--batch-size must be a multiple of {SAMPLES_PER_QUESTION}, the samples for each question")
+    # Only the run that began a folder may resume it.
+    stored, ads = out / RECIPE_FILE, "\n".join(str(example.path.resolve()) for example in examples)
+    description = json.dumps({**asdict(recipe), "ads": hashlib.sha256(os.fsencode(ads)).hexdigest()}, indent=2)
+    if not stored.exists():
+        check_free(out)
+    elif stored.read_text() != description:
+        raise AdsightError(f"{out} holds a run with other ads or options, as {stored} says; name a new --out")
+    elif (out / ADAPTER_FILE).exists():
+        return
     torch.manual_seed(0)
     lessons = drawn_pairs(examples, recipe.sft_steps * recipe.batch_size, seed=0)
-    if (out / SFT_FOLDER / "adapter_config.json").exists():
-        critic = Critic(str(out / SFT_FOLDER), recipe.device)
-    else:
-        critic = Critic(recipe.base, recipe.device)
+    is_tuned = (out / SFT_FOLDER / ADAPTER_FILE).exists()
+    critic = Critic(str(out / SFT_FOLDER) if is_tuned else recipe.base, recipe.device)
+    out.mkdir(parents=True, exist_ok=True)
+    stored.write_text(description)
+    if not is_tuned:
         critic.model = get_peft_model(critic.model, LoraConfig(**LORA))  # type: ignore[arg-type]
         _train(_sft_trainer(critic, lessons, recipe, out / SFT_FOLDER), out / SFT_FOLDER)
     critic.model.set_requires_grad("default")

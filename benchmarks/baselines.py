@@ -1,0 +1,105 @@
+"""The ways to serve that adsight is measured against: eager PyTorch, and the same ensemble on stock ONNX Runtime."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from adsight.bundle import Bundle
+from adsight.decoding import decode
+from adsight.ensemble import GRAPH_STEPS, Step, Tensors, describe_steps, graph_steps
+from adsight.letterbox import letterbox
+from adsight.pipeline import load_step
+from adsight.precision import derive_graph
+from adsight.preprocess import Preprocessor
+from adsight.runtimes import RunStep
+from adsight.settings import Settings
+from adsight.shapes import Shapes
+from adsight.triton.server import Server
+
+_STOCK_MODEL = """\
+import sys
+
+sys.path.insert(0, {benchmarks!r})
+from adsight.settings import Settings
+from adsight.triton.backend import StepModel
+from baselines import stock_step
+
+
+class TritonPythonModel(StepModel):
+    settings = {settings!r}
+    load_step = staticmethod(stock_step)
+"""
+
+
+def full_size_decoding(shapes: Shapes) -> RunStep:
+    preprocessor = Preprocessor(shapes)
+
+    def run(inputs: Tensors) -> Tensors:
+        image = decode(inputs["image"].item()).image
+        return preprocessor.without_pixels(inputs, image.size) | {
+            "canvas": letterbox(image, shapes.canvas_side)[0][None]
+        }
+
+    return run
+
+
+def stock_step(bundle: Bundle, step: Step, settings: Settings) -> RunStep:
+    """The FP32 graph in a session with ONNX Runtime's default options."""
+    if step.name not in GRAPH_STEPS:
+        return full_size_decoding(bundle.shapes) if step.name == "preprocess" else load_step(bundle, step, settings)
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(derive_graph(bundle.graph_path(step.name), "fp32"))
+    names = [tensor.name for tensor in step.outputs]
+    return lambda tensors: dict(
+        zip(names, session.run(names, {each.name: tensors[each.name] for each in step.inputs}), strict=True)
+    )
+
+
+class StockServer(Server):
+    def write_models(self, folder: Path, settings: Settings) -> None:
+        super().write_models(folder, settings)
+        # One thread calls each session, which spreads an ad over the cores itself.
+        source = _STOCK_MODEL.format(
+            benchmarks=str(Path(__file__).parent), settings=Settings(settings.model, threads=1)
+        )
+        for model in folder.glob("*/1/model.py"):
+            model.write_text(source)
+
+
+def eager_steps(preset_name: str, weights: Path | None = None, device: str = "cpu") -> dict[str, Callable[[Any], Any]]:
+    """Decoding and the four networks, in FP32 on batches of any size. Without `weights` they are random."""
+    import torch
+
+    from adsight.networks.presets import find_preset
+    from adsight.networks.weights import load_weights
+
+    preset = find_preset(preset_name)
+
+    def eager(step: Step) -> Callable[[Any], Any]:
+        network = getattr(preset, step.name)().eval()
+        if weights:
+            load_weights(network, step.name, weights)
+        network.to(device)
+
+        @torch.inference_mode()
+        def run(tensors: Any) -> Any:
+            outputs = network(*(torch.as_tensor(tensors[each.name], device=device) for each in step.inputs))
+            return dict(
+                zip(
+                    (each.name for each in step.outputs),
+                    outputs if isinstance(outputs, tuple) else [outputs],
+                    strict=True,
+                )
+            )
+
+        return run
+
+    return {
+        "preprocess": full_size_decoding(preset.shapes),
+        **{step.name: eager(step) for step in graph_steps(preset.shapes)},
+    }
+
+
+def steps_of(bundle: Bundle, settings: Settings, load: Callable[..., RunStep] = load_step) -> dict[str, RunStep]:
+    return {step.name: load(bundle, step, settings) for step in describe_steps(bundle.shapes)[:-1]}

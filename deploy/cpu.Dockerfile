@@ -1,0 +1,12 @@
+# From the top of a clone: docker build --file deploy/cpu.Dockerfile --tag adsight:cpu .
+FROM python:3.11-slim-bookworm
+
+COPY . /opt/adsight
+RUN pip install --no-cache-dir --constraint /opt/adsight/constraints.txt --editable "/opt/adsight[serve,large]" \
+    && install --directory --owner 10001 --group 10001 /cache
+
+ENV HOME=/tmp XDG_CACHE_HOME=/cache XDG_DATA_HOME=/cache
+USER 10001:10001
+EXPOSE 8001 8002
+HEALTHCHECK --start-period=2m --timeout=20s CMD ["/opt/adsight/deploy/probe.sh"]
+ENTRYPOINT ["adsight", "serve", "--host=0.0.0.0", "--metrics-port=8002"]

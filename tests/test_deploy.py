@@ -1,0 +1,65 @@
+"""The files in deploy/, as far as they can be checked without Docker or a cluster."""
+
+import re
+import sys
+
+import pytest
+import yaml
+from kubernetes_validate import validate
+
+from adsight.triton.gate import CONNECTION_AGE_MS
+from adsight.triton.installation import find_installation
+from adsight.triton.listener import Listener
+from helpers import RECTANGLE, ROOT, metric, run
+
+DEPLOY = ROOT / "deploy"
+OBJECTS = {each["kind"]: each for each in yaml.safe_load_all((DEPLOY / "kubernetes/cpu/adsight.yaml").read_text())}
+
+
+@pytest.mark.parametrize("kind", OBJECTS)
+def test_each_object_fits_the_kubernetes_schema(kind):
+    assert validate(OBJECTS[kind], "1.34", strict=True)
+
+
+def test_the_compose_file_fits_its_schema_and_publishes_on_loopback_only():
+    checked = run(
+        sys.executable, "-m", "check_jsonschema", "--builtin-schema=vendor.compose-spec", DEPLOY / "compose.yaml"
+    )
+    assert checked.returncode == 0, checked.stdout
+    for service in yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"].values():
+        assert all(port.startswith("127.0.0.1:") for port in service["ports"])
+        assert re.search(r"^USER [1-9]", (ROOT / service["build"]["dockerfile"]).read_text(), re.MULTILINE)
+
+
+def test_the_service_is_headless_and_a_pod_outlasts_its_drain():
+    pod = OBJECTS["Deployment"]["spec"]["template"]["spec"]
+    assert OBJECTS["Service"]["spec"]["clusterIP"] == "None"
+    assert pod["securityContext"]["runAsNonRoot"]
+    script = (DEPLOY / "serve-gpu.sh").read_text()
+    age_ms, exit_s = (int(re.search(rf"{flag}=(\d+)", script)[1]) for flag in ("connection-age", "exit-timeout-secs"))
+    drain_s = int(pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][1])
+    assert age_ms == CONNECTION_AGE_MS
+    assert age_ms / 1000 < drain_s < pod["terminationGracePeriodSeconds"] - exit_s
+
+
+def test_triton_knows_every_flag_of_the_gpu_image():
+    installation = find_installation()
+    usage = run(installation.server, "--help", env=installation.environment()).stderr
+    flags = re.findall(r"^ +(--[\w-]+)", (DEPLOY / "serve-gpu.sh").read_text(), re.MULTILINE)
+    assert len(flags) > 5
+    assert [flag for flag in flags if f"{flag} " not in usage and f"{flag}\n" not in usage] == []
+
+
+def test_the_probe_passes_only_while_ads_are_scored(server):
+    environment = find_installation().environment()
+    assert run(DEPLOY / "probe.sh", server.address, env=environment).returncode == 0
+    assert run(DEPLOY / "probe.sh", Listener(port=0).checked().address, env=environment).returncode == 1
+
+
+def test_the_autoscalers_metrics_exist(server, client):
+    client.score(RECTANGLE)
+    (rule,) = yaml.safe_load((DEPLOY / "kubernetes/prometheus-adapter.yaml").read_text())["rules"]["custom"]
+    assert rule["name"]["as"] == OBJECTS["HorizontalPodAutoscaler"]["spec"]["metrics"][0]["pods"]["metric"]["name"]
+    queue, successes = re.findall(r"rate\((\w+)", rule["metricsQuery"])
+    assert metric(server, rf'{queue}{{model="detector",version="1"}}') > 0
+    assert metric(server, rf'{successes}{{model="adsight",version="1"}}') > 0
