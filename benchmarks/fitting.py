@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 from PIL import ImageDraw, ImageEnhance
-from scipy.stats import spearmanr
+from scipy.stats import pearsonr, spearmanr
 
 from adsight import Result, Scorer
 from adsight.concurrency import expect_result
@@ -27,7 +27,7 @@ from adsight_training.fitting.folds import make_folds
 from adsight_training.fitting.outcomes import read_outcomes
 from adsight_training.fitting.table import read_table
 from adsight_training.fitting.verdict import judge
-from harness import ADSIGHT, seconds
+from harness import ADSIGHT, print_table, seconds
 
 ADS, UNSEEN_ADS, ROWS, CAMPAIGN_SIZE = 3000, 1000, 100_000, 20
 CAUSES = ("badge", "saturation")
@@ -73,18 +73,25 @@ def opinions(ads: list[dict[str, Any]], model: str, folder: Path) -> None:
         if not fit(table, name, model, folder / name):
             print(f"{name}: refused", flush=True)
             continue
-        results, truth = (
-            scored(folder / name, [ad["file"] for ad in val]),
-            [ad["human"]["opinions"][name] for ad in val],
-        )
-        srcc = {
-            score: spearmanr([each.all_scores[score] for each in results], truth)[0] for score in (*SCORE_RANGES, name)
+        on_val, on_train = (agreements(folder / name, name, split) for split in (val, train))
+        chosen, luckiest = best_built_in(on_train), best_built_in(on_val)
+        rows = {
+            "the fit": on_val[name],
+            f"{chosen}, the best built-in score on train": np.sign(on_train[chosen][0]) * on_val[chosen],
+            f"{luckiest}, the best on val itself": np.sign(on_val[luckiest][0]) * on_val[luckiest],
         }
-        best = max(SCORE_RANGES, key=lambda score: abs(srcc[score]))
-        print(
-            f"{name}: SRCC on val {srcc[name]:.2f}; the best built-in score there is {best}, {srcc[best]:.2f}",
-            flush=True,
-        )
+        print_table([name, "SRCC on val", "PCC"], ([what, *map("{:.2f}".format, each)] for what, each in rows.items()))
+
+
+def best_built_in(by_score: dict[str, np.ndarray]) -> str:
+    return max(SCORE_RANGES, key=lambda score: abs(by_score[score][0]))
+
+
+def agreements(model: Path, name: str, ads: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+    """Each score's SRCC and PCC with the opinion share `name`."""
+    results, truth = scored(model, [ad["file"] for ad in ads]), [ad["human"]["opinions"][name] for ad in ads]
+    columns = {score: [each.all_scores[score] for each in results] for score in results[0].all_scores}
+    return {score: np.array([spearmanr(each, truth)[0], pearsonr(each, truth)[0]]) for score, each in columns.items()}
 
 
 def shuffles(table: Path, model: str) -> None:

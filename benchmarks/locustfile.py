@@ -32,7 +32,7 @@ def add_options(parser: Any) -> None:
 def prepare(environment: Any, **_: Any) -> None:
     options = environment.parsed_options
     Caller.ads = itertools.cycle([Ad(path).to_tensors() for path in sorted(Path(options.ads).iterdir())])
-    start = time.monotonic() + 1  # By then every user is waiting.
+    start = time.monotonic() + 0.1  # By then every user is waiting.
     offsets = arrivals(options.rate, options.bursts, seed=getattr(environment.runner, "worker_index", 0))
     Caller.schedule = (start + offset for offset in offsets) if options.rate else iter(time.monotonic, None)
     Caller.server = Replica(environment.host, tls=None)

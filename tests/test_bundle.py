@@ -89,5 +89,6 @@ def test_large_is_built_from_the_hub_and_serves(empty_data_folder):
     with serving("--model", "large") as (_, address), Client(address) as client:
         assert client.score_many(EXAMPLES) == results
 
+    assert export(["engines", "--check", "--model", "large"]) == 0
     assert export(["heads", str(scorer.bundle.folder), "--out", "heads"]) == 0
     assert all(path.read_bytes() == Path("heads", path.name).read_bytes() for path in (SHIPPED / "large").iterdir())
