@@ -1,6 +1,8 @@
 # From the top of a clone: docker build --file deploy/cpu.Dockerfile --tag adsight:cpu .
 FROM python:3.11-slim-bookworm
 
+# Triton's Python backend links to it.
+RUN apt-get update && apt-get install --yes --no-install-recommends libexpat1 && rm -r /var/lib/apt/lists
 COPY . /opt/adsight
 RUN pip install --no-cache-dir --constraint /opt/adsight/constraints.txt --editable "/opt/adsight[serve,large]" \
     && install --directory --owner 10001 --group 10001 /cache

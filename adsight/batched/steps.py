@@ -115,7 +115,10 @@ class _CudaGraphs:
         for size in reversed(GPU_BATCHES):
             inputs, graph = [each[:size] for each in self._inputs], torch.cuda.CUDAGraph()
             torch.cuda.synchronize()
-            with torch.cuda.stream(side_stream), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            with (
+                torch.cuda.stream(side_stream),
+                torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False),
+            ):
                 for _ in range(3):
                     forward(*inputs)
                 with torch.cuda.graph(graph, pool, side_stream):

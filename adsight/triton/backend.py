@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -36,6 +36,7 @@ class StepModel:
         ads_by_request = [self._ads(request) for request in requests]
         ads = [ad for each in ads_by_request for ad in each]
         self._metrics.count_batch(len(ads))
+        results: Iterator[Callable[[], Tensors]]
         if self._runs_batches:
             batch = self._pool.submit(self._run, join_ads(ads))
             results = (functools.partial(lambda row: one_ad(batch.result(), row), row) for row in range(len(ads)))

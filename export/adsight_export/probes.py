@@ -32,7 +32,7 @@ def probe_tensors(bundle: Bundle, ads: Sequence[str] = ()) -> list[Tensors]:
     """Every tensor of each probe's run through the FP32 graphs."""
     settings = Settings(str(bundle.folder), "onnxruntime", "fp32")
     graphs = [load_graph(bundle, step, settings) for step in graph_steps(bundle.shapes)]
-    files = [*sorted(EXAMPLE_ADS.glob("*")), *ads, *extreme_images()]
+    files: list[ImageFile] = [*sorted(EXAMPLE_ADS.glob("*")), *ads, *extreme_images()]
     return [run_steps(graphs, preprocessed(file, bundle.shapes)) for file in files]
 
 

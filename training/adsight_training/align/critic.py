@@ -53,7 +53,7 @@ class Critic:
             model = AutoModelForImageTextToText.from_pretrained(base, dtype=torch.bfloat16).to(device)
         except (OSError, ValueError) as error:
             raise AdsightError(f"{base} is neither a critic's folder nor a vision-language model: {error}") from error
-        if hasattr(model.model, "vision_model"):  # SmolVLM's family.
+        if model.config.model_type in ("idefics3", "smolvlm"):
             # It would enlarge each ad and read it in 17 tiles.
             self.processor.image_processor.do_image_splitting = False
             self.processor.image_processor.size = {"longest_edge": IMAGE_SIDE}
@@ -146,6 +146,6 @@ def _remember_images(tower: Any) -> None:
             states.append(seen[key])
             if len(seen) > REMEMBERED_IMAGES:
                 del seen[next(iter(seen))]
-        return BaseModelOutput(last_hidden_state=torch.cat(states))  # type: ignore[arg-type]
+        return BaseModelOutput(last_hidden_state=torch.cat(states))
 
     tower.forward = forward

@@ -41,7 +41,7 @@ def total_reward(text: str, topic: str, truth: Answer, weights: Mapping[str, flo
 def non_repeat_reward(text: str) -> float:
     """The mean of the shares of sentences and of n-grams that are new, in the model's own words."""
     own = re.sub("<[^<>]*>", " ", RESULT.sub("", text)).lower()
-    sentences = [words for sentence in re.split(r"[.!?](?:\s|$)", own) if (words := tuple(sentence.split()))]
+    sentences = [tuple(each.split()) for each in re.split(r"[.!?](?:\s|$)", own) if each.strip()]
     words = [word for sentence in sentences for word in sentence]
     grams = [*zip(*(words[start:] for start in range(GRAM_WORDS)), strict=False)]
     return sum(len(set(parts)) / len(parts) if parts else 1 for parts in (sentences, grams)) / 2

@@ -128,7 +128,7 @@ def _grpo_trainer(critic: Critic, pairs: list[Pair], recipe: Recipe, folder: Pat
             "logprobs": None,
         }
 
-    def a3_reward(pair: list[int], text: list[str], **_: Any) -> list[float]:
+    def a3_reward(pair: list[int], text: list[str], **_: Any) -> list[float | None]:
         return [
             total_reward(each, pairs[index].topic, pairs[index].truth, recipe.reward_weights)
             for index, each in zip(pair, text, strict=True)
