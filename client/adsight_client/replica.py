@@ -32,6 +32,11 @@ _CODES_BY_STATUS = {
 _STEP_ERROR = re.compile(rf"in ensemble '{ENSEMBLE_NAME}', ({'|'.join(ErrorCode)}): (.*)", re.DOTALL)
 
 
+class _Triton(triton.InferenceServerClient):
+    def __del__(self) -> None:
+        """Its own prints a traceback if gRPC has gone first at exit. A channel frees itself."""
+
+
 class Replica:
     def __init__(self, address: str, tls: Tls | None) -> None:
         if not re.fullmatch(r"(\[[\w:.]+\]|[\w.-]+):\d{1,5}", address):
@@ -40,7 +45,7 @@ class Replica:
             raise AdsightError("a client certificate needs both its certificate file and its key file")
         self._address = address
         files = {"root_certificates": tls.ca, "certificate_chain": tls.cert, "private_key": tls.key} if tls else {}
-        self._triton = triton.InferenceServerClient(address, ssl=bool(tls), channel_args=_CHANNEL_OPTIONS, **files)
+        self._triton = _Triton(address, ssl=bool(tls), channel_args=_CHANNEL_OPTIONS, **files)
 
     def infer(self, inputs: Tensors, output_names: Sequence[str], deadline: float) -> Tensors:
         """`deadline` is on the clock of `time.monotonic`."""

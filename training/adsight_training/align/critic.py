@@ -14,7 +14,7 @@ import transformers
 from peft import PeftConfig, PeftModel
 from PIL import Image
 from torch import Tensor
-from transformers import AutoModelForImageTextToText, AutoProcessor, LogitsProcessor
+from transformers import AutoModelForImageTextToText, AutoProcessor, LogitsProcessor, StoppingCriteria
 from transformers.modeling_outputs import BaseModelOutput
 
 from adsight.decoding import decode
@@ -24,7 +24,7 @@ from adsight_training.align.tools import call_tool
 
 ADAPTER_FILE = "adapter_config.json"
 IMAGE_SIDE = 512
-LONGEST_RESPONSE = 256
+OPENING_TOKENS, LONGEST_RESPONSE = 12, 256
 REMEMBERED_IMAGES = 1024
 
 
@@ -58,6 +58,8 @@ class Critic:
             self.processor.image_processor.do_image_splitting = False
             self.processor.image_processor.size = {"longest_edge": IMAGE_SIDE}
             _remember_images(model.model.vision_model)
+            if device == "cpu":  # There the fused kernel takes three times as long for one new token.
+                model.set_attn_implementation({"text_config": "eager"})
         self.model: Any = PeftModel.from_pretrained(model, source) if is_adapter else model
 
     def encode(self, questions: Sequence[tuple[Path, str]]) -> Any:
@@ -83,6 +85,7 @@ class Critic:
             **({"do_sample": True, "temperature": 1.0, "top_k": 0, "top_p": 1.0} if sample else {"do_sample": False}),
             max_new_tokens=LONGEST_RESPONSE,
             logits_processor=[tools],
+            stopping_criteria=[_Hopeless(tokenizer, start)],
             eos_token_id=tokenizer.eos_token_id,
             pad_token_id=tokenizer.pad_token_id,
             use_cache=True,
@@ -91,7 +94,10 @@ class Critic:
         rollouts = []
         for row, mask, inserted in zip(generated, inputs["attention_mask"], tools.inserted, strict=True):
             ids = row[start:].tolist()
-            ids = ids[: ids.index(tokenizer.eos_token_id) + 1] if tokenizer.eos_token_id in ids else ids
+            ends = (
+                place for place, token in enumerate(ids, 1) if token in (tokenizer.eos_token_id, tokenizer.pad_token_id)
+            )
+            ids = ids[: next(ends, None)]
             is_own = [int(place not in inserted) for place in range(len(ids))]
             text = tokenizer.decode(ids, skip_special_tokens=True)
             rollouts.append(Rollout(text, row[:start][mask.bool()].tolist(), ids, is_own))
@@ -118,6 +124,18 @@ class ToolLoop(LogitsProcessor):
                 scores[row, pending.popleft()] = 0
                 self.inserted[row].add(responses.shape[1])
         return scores
+
+
+class _Hopeless(StoppingCriteria):
+    """Ends a response that has begun wrongly. An untuned model would otherwise keep its whole batch waiting."""
+
+    def __init__(self, tokenizer: Any, start: int) -> None:
+        self._tokenizer, self._start = tokenizer, start
+
+    def __call__(self, input_ids: Any, scores: Any, **_: Any) -> Any:
+        texts = self._tokenizer.batch_decode(input_ids[:, self._start :][:, :OPENING_TOKENS])
+        has_opened = input_ids.shape[1] - self._start >= OPENING_TOKENS
+        return input_ids.new_tensor([has_opened and not text.lstrip().startswith("<think>") for text in texts]).bool()
 
 
 def conversation(topic: str) -> list[dict[str, Any]]:
