@@ -222,13 +222,13 @@ def test_trl_reports_to_nobody(monkeypatch):
 
 @pytest.mark.full
 @pytest.mark.timeout(1800)
-def test_both_phases_train_an_adapter_whose_unparsed_answers_are_errors(capsys):
+def test_both_phases_train_the_adapter_and_an_unparsed_answer_is_an_error(capsys):
     assert adsight_train(["align", "--smoke", "--out", "critic"]) == 0
     before, after = (Path(folder, "adapter_model.safetensors").read_bytes() for folder in ("critic/sft", "critic"))
     assert before != after
     assert adsight_train(["align", "--smoke", "--out", "critic", "--without", "iou"]) == 2
     capsys.readouterr()
-    assert adsight_train(["critique", str(RECTANGLE), "--critic", "critic"]) == 1
+    assert adsight_train(["critique", str(RECTANGLE), "--critic", SMALL_BASE]) == 1
     assert "does not parse" in capsys.readouterr().err
 
     critic = Critic("critic")

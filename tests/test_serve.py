@@ -22,19 +22,29 @@ from harness import ADSIGHT, serving
 from helpers import EXAMPLES, RECTANGLE, ROOT, records, run, wait_until
 
 
-def leftovers():
-    return {*Path("/dev/shm").glob("adsight-*"), *Path(tempfile.gettempdir()).glob("adsight-*")}
+@contextmanager
+def leaving_no_trace():
+    """Yields an environment with a temporary folder of its own, and what lists the files of a server started in it."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def traces():
+            # Shared memory is named after its server's scratch folder. Other tests' servers have theirs elsewhere.
+            others = tuple(path.name for path in Path(tempfile.gettempdir()).glob("adsight-*"))
+            shared = (path for path in Path("/dev/shm").glob("adsight-*") if not path.name.startswith(others))
+            return {*shared, *Path(folder).glob("adsight-*")}
+
+        before = traces()
+        yield {**os.environ, "TMPDIR": folder}, lambda: traces() - before
+        wait_until(lambda: traces() <= before, timeout_s=5)
 
 
 @contextmanager
-def serving_without_a_trace(*options):
-    before = leftovers()
-    with serving(*options) as (process, address):
+def serving_without_a_trace():
+    with leaving_no_trace() as (environment, traces), serving(env=environment) as (process, address):
         family = psutil.Process(process.pid).children(recursive=True)
-        assert leftovers() > before
+        assert len({path.parent for path in traces()}) == 2
         yield process, address, family
         wait_until(lambda: not any(each.is_running() and each.status() != "zombie" for each in family))
-        assert leftovers() == before
 
 
 def test_the_demo_prints_a_table():
@@ -114,9 +124,9 @@ def test_a_missing_libpython_is_explained(tmp_path):
 
 def test_a_step_that_cannot_load_is_explained(tmp_path):
     (tmp_path / "openvino.py").write_text("raise ImportError('a broken install')")
-    before = leftovers()
-    finished = run(ADSIGHT, "serve", "--port", 0, env={**os.environ, "PYTHONPATH": str(tmp_path)})
-    assert (finished.returncode, leftovers()) == (2, before)
+    with leaving_no_trace() as (environment, _):
+        finished = run(ADSIGHT, "serve", "--port", 0, env={**environment, "PYTHONPATH": str(tmp_path)})
+    assert finished.returncode == 2
     assert "a broken install" in finished.stderr
 
 

@@ -36,7 +36,8 @@ def train_critic(arguments: argparse.Namespace) -> None:
     base = arguments.base or (PAPER_BASE if arguments.device == "cuda" and not arguments.smoke else SMALL_BASE)
     weights = EQUAL_WEIGHTS | dict.fromkeys(arguments.without or (), 0.0)
     recipe = Recipe(str(Path(base).resolve()) if Path(base).is_dir() else base, arguments.device, weights)
-    recipe = replace(recipe, sft_steps=3, grpo_steps=2, batch_size=4) if arguments.smoke else recipe
+    # With less fine-tuning no answer parses, so all get one reward and GRPO has nothing to learn from.
+    recipe = replace(recipe, sft_steps=40, grpo_steps=4, batch_size=4) if arguments.smoke else recipe
     sizes = {name: getattr(arguments, name) for name in ("sft_steps", "grpo_steps", "batch_size")}
     recipe = replace(recipe, **{name: size for name, size in sizes.items() if size})
     examples = _example_ads() if arguments.smoke else in_split(load_examples(arguments.data), "train")
