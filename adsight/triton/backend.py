@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
+import itertools
 import os
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeAlias
 
 import triton_python_backend_utils as backend
 
@@ -16,6 +17,9 @@ from adsight.errors import ErrorCode, ScoringError
 from adsight.pipeline import load_step
 from adsight.settings import Settings
 from adsight.triton.metrics import StepMetrics
+
+Wait: TypeAlias = Callable[[], Tensors]
+"""Returns one ad's outputs once they are there."""
 
 
 class StepModel:
@@ -36,13 +40,8 @@ class StepModel:
         ads_by_request = [self._ads(request) for request in requests]
         ads = [ad for each in ads_by_request for ad in each]
         self._metrics.count_batch(len(ads))
-        results: Iterator[Callable[[], Tensors]]
-        if self._runs_batches:
-            batch = self._pool.submit(self._run, join_ads(ads))
-            results = (functools.partial(lambda row: one_ad(batch.result(), row), row) for row in range(len(ads)))
-        else:
-            results = (each.result for each in [self._pool.submit(self._run, ad) for ad in ads])
-        return [self._respond([next(results) for _ in each]) for each in ads_by_request]
+        started = iter(self._start_together(ads) if self._runs_batches else self._start_each(ads))
+        return [self._respond([*itertools.islice(started, len(each))]) for each in ads_by_request]
 
     def finalize(self) -> None:
         self._pool.shutdown()
@@ -53,7 +52,14 @@ class StepModel:
         inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
         return [one_ad(inputs, row) for row in range(len(inputs[self._step.inputs[0].name]))]
 
-    def _respond(self, ads: list[Callable[[], Tensors]]) -> Any:
+    def _start_each(self, ads: list[Tensors]) -> list[Wait]:
+        return [self._pool.submit(self._run, ad).result for ad in ads]
+
+    def _start_together(self, ads: list[Tensors]) -> list[Wait]:
+        batch = self._pool.submit(self._run, join_ads(ads))
+        return [functools.partial(lambda row: one_ad(batch.result(), row), row) for row in range(len(ads))]
+
+    def _respond(self, ads: list[Wait]) -> Any:
         # An exception that escaped would fail the whole batch and show the caller this machine's paths.
         try:
             outputs = join_ads([wait() for wait in ads])
