@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from adsight.letterbox import FRAME_FIELDS
+from adsight.images.letterbox import FRAME_FIELDS
 from adsight.shapes import Shapes
 from adsight.vocabulary import ATTRIBUTE_LABELS, LEARNT_SCORES, MEASURES, RULE_STAGES, RULES, SCORE_RANGES
 

@@ -11,7 +11,7 @@ from adsight.ads import Ad, input_hash
 from adsight.ensemble import Tensors
 from adsight.errors import ErrorCode, ScoringError
 from adsight.explain.explanation import Explanation
-from adsight.geometry import Box, as_box, share_inside
+from adsight.images.geometry import Box, as_box, share_inside
 from adsight.placements import VISIBLE_SHARE
 from adsight.vocabulary import ATTRIBUTE_LABELS, KINDS, SCORE_RANGES
 

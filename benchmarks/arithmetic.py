@@ -16,8 +16,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from adsight import Ad
 from adsight.bundle import open_bundle
 from adsight.ensemble import Step, Tensor
-from adsight.precision import RANGES_KEY, STORED_SUFFIX
 from adsight.runtimes import load_graph
+from adsight.runtimes.precision import RANGES_KEY, STORED_SUFFIX
 from adsight.settings import Settings
 from baselines import eager_steps
 from harness import seconds

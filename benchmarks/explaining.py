@@ -13,11 +13,11 @@ from adsight import Ad, Explanation, Result, Scorer
 from adsight.command_line import add_settings_options, chosen_settings
 from adsight.concurrency import expect_result
 from adsight.ranking import rank
-from adsight_training.composer.ads import cut_out
-from adsight_training.examples import in_split
-from adsight_training.labelled import Labelled
-from adsight_training.manifest import load_examples, product_pictures
-from adsight_training.text_boxes import with_text_boxes
+from adsight_training.data.examples import in_split
+from adsight_training.data.labelled import Labelled
+from adsight_training.data.manifest import load_examples, product_pictures
+from adsight_training.data.text_boxes import with_text_boxes
+from adsight_training.synthetic.composer import cut_out
 from harness import encode
 from planted import PLANTED_FAULTS, planted_ad
 

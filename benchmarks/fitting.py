@@ -19,7 +19,7 @@ from scipy.stats import pearsonr, spearmanr
 
 from adsight import Result, Scorer
 from adsight.concurrency import expect_result
-from adsight.decoding import decode
+from adsight.images.decoding import decode
 from adsight.settings import Settings
 from adsight.vocabulary import SCORE_RANGES
 from adsight_training.fitting.embeddings import Embedder

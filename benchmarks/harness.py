@@ -18,8 +18,8 @@ from PIL import Image, ImageOps
 from adsight.ads import ImageFile
 from adsight.bundle import NORMS_FILE, Bundle, open_bundle, seal_bundle
 from adsight.concurrency import ConcurrentScorer, expect_result
-from adsight.decoding import decode
-from adsight.folders import ImageFinder
+from adsight.images.decoding import decode
+from adsight.images.sources import ImageFinder
 
 ADSIGHT = str(Path(sys.executable).with_name("adsight"))
 

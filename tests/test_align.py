@@ -30,11 +30,11 @@ from adsight_training.align.rewards import (
 )
 from adsight_training.align.tools import call_tool
 from adsight_training.align.tuning import IGNORED, supervised_batch
-from adsight_training.boxes import Boxes
 from adsight_training.cli import main as adsight_train
+from adsight_training.data.boxes import Boxes
+from adsight_training.data.examples import Example
+from adsight_training.data.manifest import load_examples
 from adsight_training.evaluation.a3_bench import Judgement, a3_bench
-from adsight_training.examples import Example
-from adsight_training.manifest import load_examples
 from helpers import FEED, RECTANGLE, run
 
 LEFT, RIGHT = (0.0, 0.0, 0.4, 0.5), (0.6, 0.0, 1.0, 0.5)

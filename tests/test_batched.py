@@ -14,8 +14,8 @@ from adsight.batched.jpegs import jpeg_canvases
 from adsight.batched.steps import TorchStep, blank_inputs, exported, served_module
 from adsight.batcher import Batcher
 from adsight.bundle import open_bundle
-from adsight.decoding import plain_jpeg_size
 from adsight.ensemble import graph_steps
+from adsight.images.decoding import plain_jpeg_size
 from adsight.settings import Settings
 from adsight_client.cli import main
 from adsight_export.parity import batched_gaps

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from adsight import ScoringError
 from adsight.ads import MAX_FILE_BYTES
-from adsight.decoding import FORMATS, decode
+from adsight.images.decoding import FORMATS, decode
 from harness import encode
 from helpers import DATA, RECTANGLE, needs_data, noise, run
 
@@ -177,7 +177,7 @@ def test_a_pixel_bomb_is_refused_under_a_memory_cap(tmp_path):
     Image.new("1", (12_000, 12_000)).save(bomb := tmp_path / "bomb.png")
     program = f"""
 import resource, psutil
-from adsight.decoding import decode
+from adsight.images.decoding import decode
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 64 * 2**20, -1))
 decode(open({str(bomb)!r}, "rb").read(), 384)
 """

@@ -14,8 +14,8 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInstanceGroup
 from adsight import AdsightError
 from adsight.bundle import open_bundle
 from adsight.ensemble import GPU_BATCHES, GRAPH_STEPS, Step, Tensor, graph_steps
-from adsight.precision import derive_graph
 from adsight.runtimes import load_graph
+from adsight.runtimes.precision import derive_graph
 from adsight.settings import Settings
 from adsight.triton.listener import Listener
 from adsight.triton.repository import write_python_model

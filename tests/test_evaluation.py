@@ -6,13 +6,13 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from adsight.bundle import SHIPPED
-from adsight_training.boxes import Boxes
+from adsight_training.data.boxes import Boxes
+from adsight_training.data.examples import in_split
+from adsight_training.data.manifest import load_examples, product_pictures
 from adsight_training.evaluation.bootstrap import mean, summary
+from adsight_training.evaluation.metrics import Matches, auc_within, gaze_measures, pearson, rmse, spearman
 from adsight_training.evaluation.scanpaths import scan_match
 from adsight_training.evaluation.whole import evaluate
-from adsight_training.examples import in_split
-from adsight_training.manifest import load_examples, product_pictures
-from adsight_training.metrics import Matches, auc_within, gaze_measures, pearson, rmse, spearman
 from helpers import DATA, needs_data
 
 

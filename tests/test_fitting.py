@@ -12,11 +12,11 @@ from adsight.bundle import open_bundle
 from adsight_client import Client
 from adsight_client.cli import main as adsight
 from adsight_training.cli import main as adsight_train
+from adsight_training.evaluation.metrics import spearman
 from adsight_training.fitting.folds import make_folds
 from adsight_training.fitting.head import fit_head
 from adsight_training.fitting.outcomes import Outcomes
 from adsight_training.fitting.verdict import judge
-from adsight_training.metrics import spearman
 from harness import serving
 from helpers import FEED, records, run
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from adsight.letterbox import letterbox
+from adsight.images.letterbox import letterbox
 from adsight.networks.detector import select_boxes
 from adsight.networks.fusion import Fusion, position_weight, smooth_and_normalise, weight_by_elements
 from adsight.networks.layers import content_mask

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from adsight.letterbox import PADDING_GREY, letterbox, to_canvas, to_image
+from adsight.images.letterbox import PADDING_GREY, letterbox, to_canvas, to_image
 
 sides = st.integers(1, 6000)
 

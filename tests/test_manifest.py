@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from adsight import AdsightError
-from adsight_training.manifest import load_examples
+from adsight_training.data.manifest import load_examples
 from helpers import RECTANGLE
 
 

@@ -6,8 +6,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from adsight.bundle import open_bundle
 from adsight.concurrency import expect_result
-from adsight_training.examples import in_split
-from adsight_training.manifest import load_examples
+from adsight_training.data.examples import in_split
+from adsight_training.data.manifest import load_examples
 from harness import encode
 from helpers import DATA, EXAMPLES, needs_data, noise
 

@@ -11,20 +11,20 @@ from adsight import AdsightError
 from adsight.networks.presets import PAPER
 from adsight.networks.verdict import VERDICT_FIELDS
 from adsight.vocabulary import KINDS
-from adsight_training.augmentation import Crop
-from adsight_training.boxes import Boxes
-from adsight_training.collages import Collages
-from adsight_training.composer.ads import RARE_KINDS, TEMPLATES, UNSEEN_TEMPLATES, Composer
-from adsight_training.composer.elements import Designer
-from adsight_training.composer.fonts import Fonts
-from adsight_training.damages import DAMAGES
-from adsight_training.examples import Example
-from adsight_training.labelled import Labelled
+from adsight_training.data.augmentation import Crop
+from adsight_training.data.boxes import Boxes
+from adsight_training.data.examples import Example
+from adsight_training.data.labelled import Labelled
+from adsight_training.data.labels import SCORE_WIDTHS, labelled_verdict, multi_task_loss
+from adsight_training.data.views import View
+from adsight_training.detector.collages import Collages
 from adsight_training.loop import Schedule, Task, adamw, draw_from_pools, train
 from adsight_training.schedules import schedule_for
+from adsight_training.synthetic.composer import RARE_KINDS, TEMPLATES, UNSEEN_TEMPLATES, Composer
+from adsight_training.synthetic.damages import DAMAGES
+from adsight_training.synthetic.elements import Designer
+from adsight_training.synthetic.fonts import Fonts
 from adsight_training.teacher.probes import read_verdicts
-from adsight_training.verdicts import SCORE_WIDTHS, labelled_verdict, multi_task_loss
-from adsight_training.views import View
 from helpers import RECTANGLE
 
 SCHEDULE = Schedule(steps=30, batch_size=8, learning_rate=0.05, weight_decay=0.0, validate_every=10)

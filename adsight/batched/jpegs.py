@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.io import ImageReadMode, decode_jpeg
 
-from adsight.letterbox import PADDING_GREY, place_on_canvas
+from adsight.images.letterbox import PADDING_GREY, place_on_canvas
 
 _LOCK = threading.Lock()  # torchvision has one decoder for the process.
 # Nothing writes to the files' bytes.

@@ -12,10 +12,10 @@ from adsight.ads import Ad
 from adsight.batched.jpegs import jpeg_canvases
 from adsight.batched.steps import TorchStep, device_for
 from adsight.bundle import Bundle
-from adsight.decoding import plain_jpeg_size
 from adsight.ensemble import describe_steps, graph_steps
 from adsight.errors import ScoringError
 from adsight.explain.options import Explain
+from adsight.images.decoding import plain_jpeg_size
 from adsight.pipeline import load_step
 from adsight.placements import load_placements
 from adsight.preprocess import Preprocessor

@@ -11,7 +11,7 @@ from adsight.ensemble import FIXATIONS, MAX_ADVICE
 from adsight.explain.explanation import Advice, Rule
 from adsight.explain.norms import Norms
 from adsight.explain.observation import Observation, Seen
-from adsight.geometry import Box, area, as_box, share_inside
+from adsight.images.geometry import Box, area, as_box, share_inside
 from adsight.placements import VISIBLE_SHARE, Placement
 
 Ranked: TypeAlias = tuple[float, Advice]

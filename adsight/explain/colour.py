@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from adsight.geometry import Box
+from adsight.images.geometry import Box
 
 Pixels: TypeAlias = NDArray[np.uint8]
 """(rows, columns, 3), RGB."""

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from adsight.errors import ErrorCode, ScoringError
-from adsight.geometry import Box, as_box
-from adsight.letterbox import fitted_size
+from adsight.images.geometry import Box, as_box
+from adsight.images.letterbox import fitted_size
 from adsight.ocr import OCR_SIDE, find_lines, read_line
 
 MAX_LINES = 40

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from adsight.geometry import Box
+from adsight.images.geometry import Box
 from adsight.vocabulary import RULE_STAGES
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from adsight.decoding import as_grey
+from adsight.images.decoding import as_grey
 
 FLAWS = ("none", "blurred", "pixelated", "over_compressed")
 CROP = 96

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from adsight.decoding import decode, stored_pixels
 from adsight.ensemble import Tensors
 from adsight.explain import colour
 from adsight.explain.copywriting import Copy, read_copy
@@ -15,7 +14,8 @@ from adsight.explain.fidelity import Detail, cut_crops, measure_detail
 from adsight.explain.itti_koch import itti_koch
 from adsight.explain.options import Explain
 from adsight.explain.scanpath import gaze_on, scanpath
-from adsight.geometry import Box, area, as_box
+from adsight.images.decoding import decode, stored_pixels
+from adsight.images.geometry import Box, area, as_box
 from adsight.vocabulary import KINDS, RULES
 
 # Advice names an element, so it takes more confidence than listing one does.

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from adsight.ensemble import FIXATIONS
 from adsight.explain.explanation import Gaze
-from adsight.geometry import area
+from adsight.images.geometry import area
 
 # People do not aim exactly, and see a little around each fixation. In fractions of the ad's mean side.
 FOVEA = 0.015

@@ -12,7 +12,7 @@ from adsight.explain.observation import Observation, observe
 from adsight.explain.options import Explain
 from adsight.explain.rules import judge_rules
 from adsight.explain.scanpath import gaze_on
-from adsight.geometry import as_box, callers_box
+from adsight.images.geometry import as_box, callers_box
 from adsight.placements import Placement
 
 # Twenty fixations reach nearly everything; the salient regions are those of the first half.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from adsight.letterbox import to_image
+from adsight.images.letterbox import to_image
 from adsight.networks.detector import ramp
 from adsight.networks.layers import axis_cover, cell_centres, constants, content_axes, content_mask
 from adsight.vocabulary import BRAND_KINDS, COMMON_KINDS, KINDS, SOCIAL_WEIGHTS

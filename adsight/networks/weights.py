@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from adsight.errors import AdsightError
-from adsight.precision import stored_weights
+from adsight.runtimes.precision import stored_weights
 
 
 def load_weights(network: nn.Module, step: str, folder: Path) -> None:

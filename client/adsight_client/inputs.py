@@ -9,7 +9,7 @@ from typing import Any
 
 from adsight.ads import Ad
 from adsight.errors import AdsightError
-from adsight.folders import ImageFinder
+from adsight.images.sources import ImageFinder
 
 STANDARD_INPUT = "-"
 MANIFEST_KEYS = {"file", "id", "boxes", "placement", "regions"}

@@ -9,8 +9,8 @@ from adsight.bundle import PRESET_NAMES, TOWER, open_bundle, preset_folder, ship
 from adsight.command_line import add_settings_options, chosen_settings, run_command
 from adsight.ensemble import GRAPH_STEPS
 from adsight.errors import AdsightError
-from adsight.folders import ImageFinder
-from adsight.precision import derive_graph
+from adsight.images.sources import ImageFinder
+from adsight.runtimes.precision import derive_graph
 from adsight.settings import PRECISIONS, Settings
 from adsight.triton.repository import write_repository
 from adsight_export.engines import cached_engines, check_compilation

@@ -11,11 +11,11 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from adsight.bundle import Bundle
-from adsight.derivation import derivation_hash
 from adsight.ensemble import GPU_BATCHES, Step, Tensors, graph_steps
 from adsight.errors import AdsightError
-from adsight.precision import derive_graph
 from adsight.runtimes import RunStep, load_graph
+from adsight.runtimes.derivation import derivation_hash
+from adsight.runtimes.precision import derive_graph
 from adsight.settings import Settings
 from adsight_export.parity import Gap, batched_gaps, within_tolerance
 from adsight_export.probes import probe_tensors

@@ -1,4 +1,4 @@
-"""Turns a PyTorch module into a stored graph (see `adsight.precision` for the format)."""
+"""Turns a PyTorch module into a stored graph (see `adsight.runtimes.precision` for the format)."""
 
 import json
 import logging
@@ -13,7 +13,7 @@ from torch import nn
 
 from adsight.ensemble import Step, Tensors
 from adsight.errors import AdsightError
-from adsight.precision import RANGES_KEY, STORED_SUFFIX
+from adsight.runtimes.precision import RANGES_KEY, STORED_SUFFIX
 
 OPSET = 18
 

@@ -15,7 +15,7 @@ import onnx
 
 from adsight.bundle import SHIPPED, TOWER, Bundle, open_bundle
 from adsight.errors import AdsightError
-from adsight.precision import STORED_SUFFIX
+from adsight.runtimes.precision import STORED_SUFFIX
 
 _WEIGHTS_FILE = "model.safetensors"
 _PREFIX = "encoder."

@@ -17,16 +17,16 @@ from adsight.settings import Settings
 from adsight_export.bundles import build_bundle
 from adsight_export.cli import CALIBRATION_FOLDER
 from adsight_export.staging import staged
-from adsight_training import calibration
+from adsight_training.data.examples import Example, in_split
+from adsight_training.data.manifest import load_examples, product_pictures
+from adsight_training.data.text_boxes import with_text_boxes
 from adsight_training.evaluation import ablations, whole
 from adsight_training.evaluation.a3_bench import Judgement, a3_bench, is_benched
 from adsight_training.evaluation.bootstrap import Figures
 from adsight_training.evaluation.pictures import write_pictures
-from adsight_training.examples import Example, in_split
-from adsight_training.manifest import load_examples, product_pictures
+from adsight_training.norms import calibration
 from adsight_training.recipes import RECIPES, check_labels
 from adsight_training.run import Run
-from adsight_training.text_boxes import with_text_boxes
 
 
 def train_network(arguments: argparse.Namespace) -> None:

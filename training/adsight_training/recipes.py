@@ -13,26 +13,26 @@ from adsight.networks.ssat import SharedSsat
 from adsight.networks.verdict import VERDICT_FIELDS
 from adsight.vocabulary import ATTRIBUTE_LABELS
 from adsight_export.cli import CALIBRATION_FOLDER
-from adsight_training.collages import Collages
-from adsight_training.composer.ads import Composer
-from adsight_training.detector import detector_task
-from adsight_training.distillation import Mimicry, TaughtLessons
-from adsight_training.encodings import Encodings
-from adsight_training.examples import Example, in_split
-from adsight_training.labelled import Labelled
-from adsight_training.lessons import FixedLessons, Lessons
+from adsight_training.data.examples import Example, in_split
+from adsight_training.data.labelled import Labelled
+from adsight_training.data.labels import labelled_verdict
+from adsight_training.data.manifest import product_pictures
+from adsight_training.data.text_boxes import with_text_boxes
+from adsight_training.detector.collages import Collages
+from adsight_training.detector.task import detector_task
+from adsight_training.encoder.distillation import Mimicry, TaughtLessons
+from adsight_training.encoder.features import Encodings
 from adsight_training.loop import save_weights, train
-from adsight_training.manifest import product_pictures
 from adsight_training.run import Run
-from adsight_training.saliency import saliency_task
-from adsight_training.samples import cached_samples, favour_real_ratings, made_up_samples, paper_samples
+from adsight_training.saliency.samples import FixedLessons, Lessons
+from adsight_training.saliency.task import saliency_task
 from adsight_training.second_opinion import add_second_opinion
-from adsight_training.shortcut import fit_shortcut, spread_capture_labels
-from adsight_training.ssat import record_percentiles, ssat_task
-from adsight_training.ssat_inputs import SsatInputs
+from adsight_training.ssat.inputs import SsatInputs
+from adsight_training.ssat.linear_reading import fit_shortcut, spread_capture_labels
+from adsight_training.ssat.samples import cached_samples, favour_real_ratings, made_up_samples, paper_samples
+from adsight_training.ssat.task import record_percentiles, ssat_task
+from adsight_training.synthetic.composer import Composer
 from adsight_training.teacher.elements import taught_boxes
-from adsight_training.text_boxes import with_text_boxes
-from adsight_training.verdicts import labelled_verdict
 
 COMPOSED_ADS, STAMPED_ADS = 1500, 700
 CALIBRATION_ADS = 256

@@ -12,12 +12,12 @@ from adsight.bundle import open_bundle
 from adsight.errors import AdsightError
 from adsight.networks.presets import LARGE, Preset
 from adsight.networks.weights import load_weights
-from adsight_training.examples import Example, in_split
+from adsight_training.data.examples import Example, in_split
+from adsight_training.data.manifest import load_examples
+from adsight_training.data.text_boxes import with_text_boxes
 from adsight_training.loop import Network, Schedule
-from adsight_training.manifest import load_examples
 from adsight_training.schedules import schedule_for
 from adsight_training.teacher.teacher import Teacher
-from adsight_training.text_boxes import with_text_boxes
 
 
 @dataclass

@@ -11,11 +11,11 @@ from adsight.networks.saliency import Saliency
 from adsight.networks.ssat import SharedSsat, mean_features
 from adsight.networks.verdict import VERDICT_FIELDS
 from adsight.vocabulary import GAZE_SHARES
+from adsight_training.data.labels import labelled_verdict
+from adsight_training.data.views import View
 from adsight_training.devices import batch_for, mixed_precision
-from adsight_training.samples import Sample
-from adsight_training.shortcut import measures_of, pooled_features
-from adsight_training.verdicts import labelled_verdict
-from adsight_training.views import View
+from adsight_training.ssat.linear_reading import measures_of, pooled_features
+from adsight_training.ssat.samples import Sample
 
 LIKING = VERDICT_FIELDS.index("conversion_intent")
 UNRATED_PER_RATED = 3

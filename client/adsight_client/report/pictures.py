@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from adsight.decoding import decode
+from adsight.images.decoding import decode
 from adsight.results import Result
 
 # Gaze from none to the ad's peak: its stops, and red, green, blue and opacity at each.

@@ -8,9 +8,9 @@ from tqdm import tqdm
 from adsight.vocabulary import KINDS, RATINGS, RULES
 from adsight_training.align.critic import Critic
 from adsight_training.align.protocol import BOXED_RULE, TOPICS, Answer, UnparsedError, parse
+from adsight_training.data.examples import Example
 from adsight_training.evaluation.a3_bench import Judgement, a3_bench
 from adsight_training.evaluation.bootstrap import Figures
-from adsight_training.examples import Example
 
 ADS_AT_ONCE = 32
 

@@ -10,21 +10,21 @@ import torch
 
 from adsight import Explain, Scorer
 from adsight.command_line import terminal_lines
-from adsight.decoding import decode
 from adsight.errors import AdsightError
-from adsight.folders import ImageFinder
-from adsight.geometry import as_box
+from adsight.images.decoding import decode
+from adsight.images.geometry import as_box
+from adsight.images.sources import ImageFinder
 from adsight_export.probes import EXAMPLE_ADS
 from adsight_training.align.benching import critic_figures
 from adsight_training.align.critic import Critic, picture
 from adsight_training.align.protocol import TOPICS, UnparsedError, parse
 from adsight_training.align.rewards import EQUAL_WEIGHTS
 from adsight_training.align.tuning import Recipe, align
-from adsight_training.boxes import Boxes
+from adsight_training.data.boxes import Boxes
+from adsight_training.data.examples import Example, in_split
+from adsight_training.data.manifest import load_examples
 from adsight_training.evaluation.a3_bench import Judgement
 from adsight_training.evaluation.bootstrap import Figures
-from adsight_training.examples import Example, in_split
-from adsight_training.manifest import load_examples
 
 SMALL_BASE, PAPER_BASE = "HuggingFaceTB/SmolVLM-256M-Instruct", "Qwen/Qwen3-VL-8B-Instruct"
 

@@ -17,8 +17,8 @@ from torch import Tensor
 from transformers import AutoModelForImageTextToText, AutoProcessor, LogitsProcessor, StoppingCriteria
 from transformers.modeling_outputs import BaseModelOutput
 
-from adsight.decoding import decode
 from adsight.errors import AdsightError, ScoringError
+from adsight.images.decoding import decode
 from adsight_training.align.protocol import PENDING_CALL, as_result, instruction
 from adsight_training.align.tools import call_tool
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adsight.decoding import stored_pixels
 from adsight.errors import AdsightError
 from adsight.explain.fidelity import cut_crops, measure_detail
+from adsight.images.decoding import stored_pixels
 from adsight.vocabulary import KINDS, RATINGS, RULES
 from adsight_training.align.protocol import BOXED_RULE, TOOLS, TOPICS, Answer, Response
 from adsight_training.align.tools import call_tool
-from adsight_training.examples import Example
+from adsight_training.data.examples import Example
 
 MOST_BOXES = 4
 # Under a tenth of ads fail a rule. Drawn as they come, they would teach the critic to pass everything.

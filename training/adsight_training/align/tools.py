@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from adsight.decoding import decode
 from adsight.explain.colour import Pixels, colourfulness, hue_clusters
 from adsight.explain.copywriting import read_copy
+from adsight.images.decoding import decode
 
 COLOUR_SIDE = 96
 LISTED_HUES = 2

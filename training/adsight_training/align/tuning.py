@@ -24,7 +24,7 @@ from adsight_training.align.critic import ADAPTER_FILE, LONGEST_RESPONSE, Critic
 from adsight_training.align.pairs import Pair, drawn_pairs
 from adsight_training.align.protocol import RESULT
 from adsight_training.align.rewards import total_reward
-from adsight_training.examples import Example
+from adsight_training.data.examples import Example
 
 SAMPLES_PER_QUESTION = 4
 SFT_FOLDER, RECIPE_FILE = "sft", "recipe.json"

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from adsight import Result
 from adsight.vocabulary import RATINGS, RULES
+from adsight_training.data.examples import Example
 from adsight_training.evaluation.bootstrap import Figures, mean, summary
 from adsight_training.evaluation.elements import box_figures, detections_of
-from adsight_training.examples import Example
-from adsight_training.metrics import pearson, spearman
+from adsight_training.evaluation.metrics import pearson, spearman
 
 
 @dataclass(frozen=True)

@@ -11,17 +11,17 @@ from adsight.errors import AdsightError
 from adsight.networks.ssat import SharedSsat, mean_token
 from adsight.networks.verdict import split_verdict
 from adsight.vocabulary import LEARNT_SCORES
+from adsight_training.data.examples import in_split
+from adsight_training.data.labels import CLASSIFICATION_WEIGHT, labelled_verdict
+from adsight_training.data.manifest import load_examples
 from adsight_training.evaluation.bootstrap import Figures, intervals
-from adsight_training.examples import in_split
+from adsight_training.evaluation.metrics import pearson
 from adsight_training.loop import train
-from adsight_training.manifest import load_examples
-from adsight_training.metrics import pearson
 from adsight_training.recipes import ssat_inputs
 from adsight_training.run import Run
-from adsight_training.samples import Samples, cached_samples, verdicts_of
-from adsight_training.shortcut import standardise
-from adsight_training.ssat import in_chunks, ssat_task
-from adsight_training.verdicts import CLASSIFICATION_WEIGHT, labelled_verdict
+from adsight_training.ssat.linear_reading import standardise
+from adsight_training.ssat.samples import Samples, cached_samples, verdicts_of
+from adsight_training.ssat.task import in_chunks, ssat_task
 
 PAPER_SCORES = ("attention_capture", "memory", "conversion_intent")
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adsight.vocabulary import BRAND_KINDS, KINDS, RULES
-from adsight_training.boxes import Boxes
-from adsight_training.examples import Example
-from adsight_training.metrics import as_density
+from adsight_training.data.boxes import Boxes
+from adsight_training.data.examples import Example
+from adsight_training.evaluation.metrics import as_density
 
 
 def labels_of(example: Example) -> dict[str, Any]:

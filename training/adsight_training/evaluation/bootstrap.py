@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from adsight import Result
-from adsight_training.examples import Example
+from adsight_training.data.examples import Example
 
 RESAMPLES = 1000
 

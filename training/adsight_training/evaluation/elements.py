@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from adsight import Result, Scorer
 from adsight.concurrency import expect_result
 from adsight.vocabulary import KINDS
-from adsight_training.boxes import Boxes
-from adsight_training.composer.ads import RARE_KINDS, Composer
+from adsight_training.data.boxes import Boxes
+from adsight_training.data.examples import Example
+from adsight_training.data.text_boxes import text_lines
 from adsight_training.evaluation.baselines import Baselines
 from adsight_training.evaluation.bootstrap import Figures, Scored, intervals, summary
 from adsight_training.evaluation.gaze import as_file
-from adsight_training.examples import Example
-from adsight_training.metrics import Matches
-from adsight_training.text_boxes import text_lines
+from adsight_training.evaluation.metrics import Matches
+from adsight_training.synthetic.composer import RARE_KINDS, Composer
 
 MAIN_KINDS = ("logo", "product", "face", "cta", "promo")
 COMPOSED_PER_REAL_AD = 1

@@ -9,11 +9,11 @@ from PIL import Image, ImageStat
 
 from adsight import Explain, Scorer
 from adsight.concurrency import expect_result
-from adsight_training.augmentation import Crop
+from adsight_training.data.augmentation import Crop
+from adsight_training.data.examples import Example
 from adsight_training.evaluation.baselines import Baselines
 from adsight_training.evaluation.bootstrap import Figures, Scored, mean, summary
-from adsight_training.examples import Example
-from adsight_training.metrics import gaze_measures
+from adsight_training.evaluation.metrics import gaze_measures
 
 SYNTHETIC_SHAPES = {"9:16": 9 / 16, "8:1": 8}
 

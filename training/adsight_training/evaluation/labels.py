@@ -7,7 +7,7 @@ import numpy as np
 from adsight.vocabulary import RULES
 from adsight_training.evaluation.baselines import Baselines, labels_of
 from adsight_training.evaluation.bootstrap import Figures, Scored, intervals, mean, summary
-from adsight_training.metrics import auc_within, pearson, rmse, spearman
+from adsight_training.evaluation.metrics import auc_within, pearson, rmse, spearman
 
 _labels = functools.cache(labels_of)
 

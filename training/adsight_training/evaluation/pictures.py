@@ -14,8 +14,8 @@ from adsight.networks.presets import find_preset
 from adsight.networks.ssat import Ssat
 from adsight.networks.verdict import VERDICT_FIELDS
 from adsight.networks.weights import load_weights
-from adsight_training.examples import Example
-from adsight_training.views import View
+from adsight_training.data.examples import Example
+from adsight_training.data.views import View
 
 PICTURED_ADS = 12
 PICTURED_SCORES = ("conversion_intent", "aesthetic")

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from adsight import Explain, Result, Scorer
 from adsight.concurrency import expect_result
 from adsight.explain.scanpath import scanpath
+from adsight_training.data.examples import Example
 from adsight_training.evaluation.bootstrap import Figures, mean, summary
-from adsight_training.examples import Example
 
 GRID = (12, 9)
 # Cells nearer than this add to a match, and those further take from it. Gaps are free.

@@ -9,6 +9,7 @@ from adsight import Explain, Result, Scorer
 from adsight.bundle import NORMS_FILE
 from adsight.concurrency import expect_result
 from adsight.vocabulary import ATTRIBUTE_LABELS, EVIDENCE, SCORE_RANGES
+from adsight_training.data.examples import UNKNOWN, Example
 from adsight_training.evaluation.a3_bench import Judgement, a3_bench
 from adsight_training.evaluation.baselines import Baselines, labels_of
 from adsight_training.evaluation.bootstrap import Figures, Scored
@@ -16,7 +17,6 @@ from adsight_training.evaluation.elements import composed_figures, element_figur
 from adsight_training.evaluation.gaze import GazeFigures, itti_koch_figures, synthetic_figures
 from adsight_training.evaluation.labels import attribute_figures, rule_figures, score_figures
 from adsight_training.evaluation.scanpaths import scanpath_figures
-from adsight_training.examples import UNKNOWN, Example
 
 SMALLEST_GROUP = 5
 WIDE_ASPECT, TALL_ASPECT = 2, 0.6

@@ -11,9 +11,9 @@ import numpy as np
 
 from adsight.bundle import Bundle, open_bundle
 from adsight.command_line import chosen_settings, terminal_lines
-from adsight.decoding import decode
 from adsight.ensemble import FITTED_SLOTS
 from adsight.errors import AdsightError
+from adsight.images.decoding import decode
 from adsight.settings import Settings
 from adsight.vocabulary import ATTRIBUTE_LABELS, EVIDENCE, RECORD_FIELDS
 from adsight_export.staging import check_free, staged

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 from adsight.bundle import NORMS_FILE, Bundle, seal_bundle
 from adsight.explain.norms import Norms
-from adsight.precision import STORED_SUFFIX
+from adsight.runtimes.precision import STORED_SUFFIX
 from adsight_training.fitting.head import Head
 from adsight_training.fitting.verdict import Verdict
 

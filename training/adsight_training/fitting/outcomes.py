@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adsight.errors import AdsightError
-from adsight.folders import ImageFinder
+from adsight.images.sources import ImageFinder
 from adsight_training.fitting.cells import read_days, read_numbers
 from adsight_training.fitting.table import Table
 

@@ -11,17 +11,17 @@ from torch.nn import functional
 from torchvision.ops import batched_nms
 from tqdm import tqdm
 
-from adsight.letterbox import letterbox, to_image
+from adsight.images.letterbox import letterbox, to_image
 from adsight.networks.detector import Detector, pairwise_iou
 from adsight.networks.layers import axis_cover
 from adsight.networks.weights import load_weights
 from adsight.vocabulary import KINDS
-from adsight_training.boxes import Boxes
+from adsight_training.data.boxes import Boxes
+from adsight_training.data.examples import Example, in_split
+from adsight_training.data.memo import Features, Memo
 from adsight_training.devices import batch_for, device_of, mixed_precision
-from adsight_training.encodings import Encodings
-from adsight_training.examples import Example, in_split
+from adsight_training.encoder.features import Encodings
 from adsight_training.loop import Schedule, Task, adamw, train
-from adsight_training.memo import Features, Memo
 
 # Sizes relative to the canvas, and whether the ad is mirrored.
 LOOKS = ((1, False), (5 / 6, True), (5 / 4, False))

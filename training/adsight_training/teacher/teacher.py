@@ -14,12 +14,12 @@ from adsight.networks.fusion import over_image, without_padding
 from adsight.networks.layers import content_mask
 from adsight.networks.saliency import Saliency
 from adsight.networks.ssat import mean_features
+from adsight_training.data.examples import Example
+from adsight_training.data.labels import labelled_verdict
+from adsight_training.data.views import View
 from adsight_training.devices import batch_for
-from adsight_training.encodings import Encodings
-from adsight_training.examples import Example
+from adsight_training.encoder.features import Encodings
 from adsight_training.teacher.probes import read_verdicts
-from adsight_training.verdicts import labelled_verdict
-from adsight_training.views import View
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Labelled images: reading them, varying them and caching what networks say of them."""

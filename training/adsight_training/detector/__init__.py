@@ -1,0 +1,1 @@
+"""Trains YOLOv8."""

@@ -1,0 +1,78 @@
+"""Trains YOLOv8 on labelled boxes, OCR's text and, with a teacher, taught and composed ads."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.ops import box_convert
+
+from adsight.networks.detector import Detector
+from adsight.vocabulary import CORE_KINDS
+from adsight_training.data.boxes import Boxes
+from adsight_training.data.labelled import Labelled
+from adsight_training.detector.collages import Collages
+from adsight_training.devices import batch_for, device_of, mixed_precision
+from adsight_training.evaluation.metrics import Matches
+from adsight_training.loop import Schedule, Task
+
+# The other kinds have too few held-out boxes to choose a checkpoint by.
+VALIDATED_KINDS = (*CORE_KINDS, "face")
+
+
+def detector_task(
+    detector: Detector, canvas_side: int, collages: Collages, holdout: list[Labelled], schedule: Schedule
+) -> Task[Detector]:
+    checks = [ad.on_canvas(canvas_side) for ad in holdout]
+    detector.yolo.args = SimpleNamespace(box=7.5, cls=1.0, dfl=1.5)
+    criterion = detector.yolo.init_criterion()
+
+    def loss(rng: np.random.Generator, share_done: float) -> Tensor:
+        # Small canvases are cheap and teach most of it; the last part of the run sees ads as they are served.
+        scale = 2 / 3 if share_done < 0.4 else 5 / 6 if share_done < 0.7 else 1
+        side = round(canvas_side * scale / 32) * 32
+        mosaic_chance = 0.5 if share_done < 0.8 else 0.2
+        canvases, boxes = zip(
+            *(collages.draw(rng, side, mosaic_chance) for _ in range(schedule.batch_size)), strict=True
+        )
+        with mixed_precision(detector):
+            raw = detector.run_yolo(batch_for(detector, canvases))
+        raw = {
+            "boxes": raw["boxes"].float(),
+            "scores": raw["scores"].float(),
+            "feats": [level.float() for level in raw["feats"]],
+        }
+        return criterion(raw, _targets(boxes, device_of(detector)))[0].sum()
+
+    def validate(candidate: Detector) -> float:
+        found = [candidate(batch_for(candidate, [canvas]))[0].cpu().numpy() for canvas, _ in checks]
+        matches = [Matches.of(kind, found, [boxes for _, boxes in checks]) for kind in VALIDATED_KINDS]
+        return float(np.nan_to_num([each.average_precision() for each in matches]).mean())
+
+    return Task(detector, _optimiser(detector, schedule), loss, validate)
+
+
+def _targets(boxes: tuple[Boxes, ...], device: torch.device) -> dict[str, Tensor]:
+    joined = Boxes.joined(boxes)
+    targets = {
+        "batch_idx": torch.cat([torch.full((len(each.kinds),), float(index)) for index, each in enumerate(boxes)]),
+        "cls": torch.from_numpy(joined.kinds).float(),
+        "bboxes": box_convert(torch.from_numpy(joined.xyxy), "xyxy", "cxcywh"),
+    }
+    return {name: tensor.to(device) for name, tensor in targets.items()}
+
+
+def _optimiser(detector: Detector, schedule: Schedule) -> torch.optim.Optimizer:
+    """Muon's orthogonalised steps get far further than plain SGD in a run this short."""
+    from ultralytics.optim import MuSGD  # Must follow adsight.networks, which keeps ultralytics offline.
+
+    trained = [parameter for parameter in detector.parameters() if parameter.requires_grad]
+    groups = [
+        {
+            "params": [each for each in trained if each.ndim > 1],
+            "use_muon": True,
+            "weight_decay": schedule.weight_decay,
+        },
+        {"params": [each for each in trained if each.ndim <= 1]},
+    ]
+    return MuSGD(groups, schedule.learning_rate, momentum=0.9, nesterov=True, muon=0.5, sgd=1.0)

@@ -1,0 +1,1 @@
+"""Measures the thresholds and targets that explanations need."""

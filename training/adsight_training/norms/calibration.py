@@ -1,0 +1,102 @@
+"""Measures real ads through a bundle, for the thresholds, targets and noise that its explanations need."""
+
+import io
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from tqdm import tqdm
+
+from adsight import Ad, Explain
+from adsight.bundle import Bundle, seal_bundle
+from adsight.ensemble import Tensors, describe_steps
+from adsight.errors import AdsightError
+from adsight.explain.advice import CHECKS, HIGH_MEASURES, HIGH_PERCENTILE
+from adsight.explain.fidelity import FidelityModel
+from adsight.explain.norms import Norm, Norms
+from adsight.explain.observation import Observation, observe
+from adsight.explain.rules import failure_probabilities
+from adsight.pipeline import load_step, run_steps
+from adsight.results import significant
+from adsight.settings import Settings
+from adsight.vocabulary import RULES, SCORE_RANGES
+from adsight_training.data.augmentation import worn
+from adsight_training.data.examples import Example
+from adsight_training.evaluation.metrics import auc_within
+from adsight_training.norms.fidelity import train_fidelity
+
+MOST_ADS, RESAVED_ADS = 1000, 200
+# Fewer new ads pass than the ones that set the thresholds.
+CLEAN_ADS_THAT_PASS = 0.93
+NOISE_PERCENTILE = 98
+FEWEST_FOR_A_NORM = 10
+
+
+def calibrate(bundle: Bundle, examples: list[Example], settings: Settings) -> Bundle:
+    """Writes the bundle's norms from train and holdout ads, and seals it anew."""
+    ads = [example for example in examples if example.is_ad]
+    ads = [example for example in ads if example.failed_rules is not None] or ads
+    if not ads:
+        raise AdsightError("calibrating takes ads from the train split")
+    ads = ads[:: -(-len(ads) // MOST_ADS)]
+    names = (*SCORE_RANGES, *bundle.fitted)
+    steps = [load_step(bundle, step, settings) for step in describe_steps(bundle.shapes)[:-1]]
+
+    def measure(index: int) -> tuple[Observation, np.ndarray]:
+        tensors = run_steps(steps, Ad(ads[index].path).to_tensors())
+        gaps = np.full(len(names), np.nan)
+        if index % -(-len(ads) // RESAVED_ADS) == 0:
+            worn(ads[index].image(None), np.random.default_rng(index)).save(saved := io.BytesIO(), "BMP")
+            gaps = abs(_scores(tensors) - _scores(run_steps(steps, Ad(saved.getvalue()).to_tensors())))[: len(names)]
+        return observe(tensors, Explain()), gaps
+
+    with ThreadPoolExecutor(settings.thread_count) as pool:
+        seen, gaps = zip(*tqdm(pool.map(measure, range(len(ads))), "measuring", len(ads), mininterval=5), strict=True)
+    fidelity = train_fidelity([ad for ad in ads if "image_fidelity" not in (ad.failed_rules or ())])
+    noise = np.nanpercentile(np.vstack([gaps, np.zeros(len(names))]), NOISE_PERCENTILE, axis=0)
+    clean = [each for ad, each in zip(ads, seen, strict=True) if not ad.failed_rules] or [*seen]
+    thresholds, gating = _thresholds(ads, [*seen], fidelity)
+    noise_by_score = dict(zip(names, map(significant, noise.tolist()), strict=True))
+    Norms(thresholds, gating, _measure_norms(clean), noise_by_score, fidelity).write(bundle.folder)
+    evidence = {name: each for name, each in bundle.evidence().items() if name != "rules"}
+    sealed = seal_bundle(bundle.folder, bundle.preset, bundle.shapes, bundle.percentiles, bundle.fitted)
+    sealed.record_evidence(evidence)
+    return sealed
+
+
+def _scores(tensors: Tensors) -> np.ndarray:
+    return np.r_[[tensors[name].item() for name in SCORE_RANGES], tensors["fitted_scores"][0, :, 0]]
+
+
+def _thresholds(
+    ads: list[Example], seen: list[Observation], fidelity: FidelityModel
+) -> tuple[dict[str, float], list[str]]:
+    """Every rule gets the same rate of false alarms: the highest at which enough clean ads pass them all."""
+    # Tone is set by the ad's look alone, since most copy holds none of the marks that would move it.
+    tables = [
+        failure_probabilities(each, fidelity) | {"copywriting_tone": each.failure["copywriting_tone"]} for each in seen
+    ]
+    chances = np.nan_to_num([[table[rule] for rule in RULES] for table in tables])
+    failed = np.array([[rule in (ad.failed_rules or ()) for rule in RULES] for ad in ads])
+    held_out, clean = np.array([ad.split == "holdout" for ad in ads]), ~failed.any(axis=1)
+    clean |= not clean.any()
+
+    for rate in np.arange(0.04, -0.001, -0.001).clip(min=0):
+        limits = np.quantile(chances[clean], 1 - rate, axis=0).round(4).clip(0.05, 0.999)
+        passed = (chances <= limits).all(axis=1)
+        # The networks have seen the train ads, so the held-out ones must pass as well.
+        if all(passed[group].mean() >= CLEAN_ADS_THAT_PASS for group in (clean, clean & held_out) if group.any()):
+            break
+    sources = np.array([ad.source for ad in ads])[held_out]
+    aucs = auc_within(chances[held_out].T, failed[held_out].T, np.broadcast_to(sources, (len(RULES), len(sources))))
+    gating = [rule for rule, auc in zip(RULES, aucs, strict=True) if auc > 0.5 or rule == "image_fidelity"]
+    return dict(zip(RULES, limits.tolist(), strict=True)), gating
+
+
+def _measure_norms(seen: list[Observation]) -> dict[str, Norm]:
+    limits = {name: check.rarity for name, check in CHECKS.items()} | dict.fromkeys(HIGH_MEASURES, HIGH_PERCENTILE)
+    values = {name: [each.measures[name].value for each in seen if name in each.measures] for name in limits}
+    return {
+        name: Norm(*np.percentile(values[name], [percentile, 50]).round(4).tolist())
+        for name, percentile in limits.items()
+        if len(values[name]) >= FEWEST_FOR_A_NORM
+    }

@@ -1,0 +1,1 @@
+"""Trains the scores, attributes and rules."""
