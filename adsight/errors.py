@@ -7,6 +7,11 @@ class AdsightError(Exception):
     """Something that the user can put right: a missing bundle, a taken port, an absent server."""
 
 
+class WriteError(AdsightError, OSError):
+    def __str__(self) -> str:
+        return f"cannot write {self.filename}: {self.strerror}"
+
+
 class ErrorCode(StrEnum):
     """Why one ad got no score."""
 

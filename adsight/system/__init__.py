@@ -1,0 +1,1 @@
+"""What the library and the three commands need of the operating system."""
