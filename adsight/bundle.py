@@ -9,9 +9,8 @@ from typing import Any
 
 from platformdirs import user_data_path
 
-from adsight.ensemble import GRAPH_STEPS
+from adsight.ensemble import GRAPH_STEPS, Shapes
 from adsight.errors import AdsightError
-from adsight.shapes import Shapes
 from adsight.vocabulary import ATTRIBUTE_LABELS, KINDS, RULES
 
 FORMAT_VERSION = 1

@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adsight.images.letterbox import FRAME_FIELDS
-from adsight.shapes import Shapes
 from adsight.vocabulary import ATTRIBUTE_LABELS, LEARNT_SCORES, MEASURES, RULE_STAGES, RULES, SCORE_RANGES
 
 ENSEMBLE_NAME = "adsight"
@@ -36,6 +35,21 @@ def join_ads(ads: list[Tensors]) -> Tensors:
 
 def one_ad(batch: Tensors, row: int) -> Tensors:
     return {name: values[row : row + 1] for name, values in batch.items()}
+
+
+@dataclass(frozen=True)
+class Shapes:
+    canvas_side: int
+    """The letterboxed image, in pixels."""
+    map_side: int
+    """The gaze and attention maps, in cells."""
+    max_elements: int
+    feature_side: int
+    """The grid on which the image encoder's last two stages reach SSAT."""
+    stage3_channels: int
+    stage4_channels: int
+    """Both are 0 where SSAT has an image branch of its own, and reads the canvas."""
+    embedding_size: int
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from adsight.bundle import Bundle
 from adsight.ensemble import GRAPH_STEPS, Step, Tensors
 from adsight.explain.step import Explainer
 from adsight.placements import load_placements
-from adsight.preprocess import Preprocessor
 from adsight.runtimes import RunStep, load_graph
 from adsight.settings import Settings
+from adsight.steps.preprocess import Preprocessor
 
 
 def load_step(bundle: Bundle, step: Step, settings: Settings) -> RunStep:

@@ -210,3 +210,9 @@ def significant(value: float) -> float:
 
 def _number(value: Any) -> float:
     return round(value.item(), DECIMALS)
+
+
+def expect_result(outcome: Result | Failure) -> Result:
+    if isinstance(outcome, Failure):
+        raise ScoringError(outcome.code, outcome.message)
+    return outcome

@@ -5,15 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from adsight.bundle import Bundle
-from adsight.ensemble import GRAPH_STEPS, Step, Tensors, describe_steps, graph_steps
+from adsight.ensemble import GRAPH_STEPS, Shapes, Step, Tensors, describe_steps, graph_steps
 from adsight.images.decoding import decode
 from adsight.images.letterbox import letterbox
 from adsight.pipeline import load_step
-from adsight.preprocess import Preprocessor
 from adsight.runtimes import RunStep
 from adsight.runtimes.precision import derive_graph
 from adsight.settings import Settings
-from adsight.shapes import Shapes
+from adsight.steps.preprocess import Preprocessor
 from adsight.triton.server import Server
 
 _STOCK_MODEL = """\

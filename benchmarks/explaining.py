@@ -10,9 +10,9 @@ from PIL import Image, ImageOps
 
 import faults
 from adsight import Ad, Explanation, Result, Scorer
-from adsight.command_line import add_settings_options, chosen_settings
-from adsight.concurrency import expect_result
 from adsight.ranking import rank
+from adsight.results import expect_result
+from adsight.system.command_line import add_settings_options, chosen_settings
 from adsight_training.data.examples import in_split
 from adsight_training.data.labelled import Labelled
 from adsight_training.data.manifest import load_examples, product_pictures

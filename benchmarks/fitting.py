@@ -18,8 +18,8 @@ from PIL import ImageDraw, ImageEnhance
 from scipy.stats import pearsonr, spearmanr
 
 from adsight import Result, Scorer
-from adsight.concurrency import expect_result
 from adsight.images.decoding import decode
+from adsight.results import expect_result
 from adsight.settings import Settings
 from adsight.vocabulary import SCORE_RANGES
 from adsight_training.fitting.embeddings import Embedder

@@ -20,14 +20,14 @@ from typing import Any
 import torch
 
 from adsight import Ad, AdsightError, Scorer
-from adsight.batched.steps import TorchStep
 from adsight.bundle import Bundle, open_bundle, shipped_presets, ships_whole
-from adsight.command_line import run_command
-from adsight.concurrency import expect_result
 from adsight.ensemble import GPU_BATCHES, graph_steps, join_ads
 from adsight.pipeline import run_steps
+from adsight.results import expect_result
 from adsight.runtimes import require_runtime
+from adsight.runtimes.pytorch import TorchStep
 from adsight.settings import Settings
+from adsight.system.command_line import run_command
 from adsight.vocabulary import SCORE_RANGES
 from adsight_client.client import DEFAULT_SERVER
 from adsight_export.engines import cached_engines

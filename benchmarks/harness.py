@@ -17,9 +17,10 @@ from PIL import Image, ImageOps
 
 from adsight.ads import ImageFile
 from adsight.bundle import NORMS_FILE, Bundle, open_bundle, seal_bundle
-from adsight.concurrency import ConcurrentScorer, expect_result
 from adsight.images.decoding import decode
 from adsight.images.sources import ImageFinder
+from adsight.results import expect_result
+from adsight.scorer.base import ConcurrentScorer
 
 ADSIGHT = str(Path(sys.executable).with_name("adsight"))
 

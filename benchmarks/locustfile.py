@@ -14,8 +14,8 @@ from typing import Any
 from locust import User, events, task
 
 from adsight import Ad, ScoringError
-from adsight.concurrency import request_for
 from adsight.ensemble import Tensors
+from adsight.scorer.base import request_for
 from adsight_client.client import DEFAULT_TIMEOUT_S
 from adsight_client.replica import Replica
 from arrivals import arrivals

@@ -8,9 +8,9 @@ from PIL import ExifTags, Image
 
 from adsight import Scorer
 from adsight.ads import ImageFile
-from adsight.command_line import add_settings_options, chosen_settings
-from adsight.concurrency import expect_result
 from adsight.images.decoding import decode
+from adsight.results import expect_result
+from adsight.system.command_line import add_settings_options, chosen_settings
 from adsight.vocabulary import SCORE_RANGES
 from harness import add_ads_argument, chosen_ads, encode
 

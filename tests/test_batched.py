@@ -10,12 +10,12 @@ from PIL import Image, ImageCms
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from adsight import AdsightError, Scorer
-from adsight.batched.jpegs import jpeg_canvases
-from adsight.batched.steps import TorchStep, blank_inputs, exported, served_module
-from adsight.batcher import Batcher
 from adsight.bundle import open_bundle
 from adsight.ensemble import graph_steps
 from adsight.images.decoding import plain_jpeg_size
+from adsight.runtimes.nvjpeg import jpeg_canvases
+from adsight.runtimes.pytorch import TorchStep, blank_inputs, exported, served_module
+from adsight.scorer.batcher import Batcher
 from adsight.settings import Settings
 from adsight_client.cli import main
 from adsight_export.parity import batched_gaps

@@ -9,7 +9,8 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from tritonclient import grpc as triton
 
-from adsight import Ad, Explain, Explanation, Result, ScoringError, ocr
+from adsight import Ad, Explain, Explanation, Result, ScoringError
+from adsight.screen import ocr
 from adsight.vocabulary import RULES
 from harness import encode
 from helpers import DATA, EXAMPLES, FEED, RECTANGLE, STORY, needs_data, noise, records

@@ -16,10 +16,10 @@ from adsight.networks.eager import run_module
 from adsight.networks.presets import COMPACT
 from adsight.networks.weights import load_weights
 from adsight.pipeline import run_steps
-from adsight.preprocess import Preprocessor
 from adsight.runtimes import load_graph
 from adsight.runtimes.precision import RANGES_KEY, STORED_SUFFIX, derive_graph
 from adsight.settings import PRECISIONS, Settings
+from adsight.steps.preprocess import Preprocessor
 from adsight_export.parity import check_parity
 from helpers import EXAMPLES
 

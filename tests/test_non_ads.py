@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from adsight.bundle import open_bundle
-from adsight.concurrency import expect_result
+from adsight.results import expect_result
 from adsight_training.data.examples import in_split
 from adsight_training.data.manifest import load_examples
 from harness import encode

@@ -9,7 +9,7 @@ from PIL import Image
 from adsight.errors import ErrorCode, ScoringError
 from adsight.images.geometry import Box, as_box
 from adsight.images.letterbox import fitted_size
-from adsight.ocr import OCR_SIDE, find_lines, read_line
+from adsight.screen.ocr import OCR_SIDE, find_lines, read_line
 
 MAX_LINES = 40
 # English, Dutch, French and Chinese: the languages of the labelled ads. OCR often drops spaces, so they are optional.

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from torch import nn
 
 from adsight.bundle import TOWER
+from adsight.ensemble import Shapes
 from adsight.errors import AdsightError
 from adsight.networks.detector import Detector
 from adsight.networks.fusion import Fusion
 from adsight.networks.saliency import PaperSaliency, ResNetSaliency, Saliency, TowerSaliency
 from adsight.networks.ssat import PaperSsat, SharedSsat, Ssat
-from adsight.shapes import Shapes
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn import functional
 
+from adsight.ensemble import Shapes
 from adsight.networks.fitted import FittedScores
 from adsight.networks.layers import as_in_imagenet, attention_bias, canvas_pixels, content_mask, conv_block
 from adsight.networks.verdict import VERDICT_FIELDS, split_verdict
-from adsight.shapes import Shapes
 from adsight.vocabulary import LEARNT_SCORES, MEASURES, SCORE_RANGES
 
 DROPOUT = 0.2

@@ -27,7 +27,7 @@ _FIRST_CALL_LOCK = threading.Lock()
 def load_graph(bundle: Bundle, step: Step, settings: Settings) -> RunStep:
     if settings.runs_batches:
         require_runtime(settings)
-        from adsight.batched.steps import TorchStep
+        from adsight.runtimes.pytorch import TorchStep
 
         return TorchStep(bundle, step, settings)
     return (_on_openvino if settings.runtime == "openvino" else _on_onnxruntime)(bundle, step, settings)

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any, Self, Unpack
 
-from adsight.concurrency import Extras, Image, expect_result, expect_several
-from adsight.results import Failure, Result
+from adsight.results import Failure, Result, expect_result
+from adsight.scorer.base import Extras, Image, expect_several
 from adsight_client.client import DEFAULT_SERVER, Client
 
 

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from adsight.command_line import run_command
+from adsight.system.command_line import run_command
 from adsight_client import rank_command, report_command, score_command, serve_command
 
 

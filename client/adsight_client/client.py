@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from adsight.ads import Ad
-from adsight.concurrency import ConcurrentScorer
 from adsight.ensemble import Tensors
 from adsight.errors import AdsightError, ErrorCode, ScoringError
+from adsight.scorer.base import ConcurrentScorer
 
 if TYPE_CHECKING:
     from adsight_client.replica import Replica

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from adsight.command_line import terminal_lines
+from adsight.system.command_line import terminal_lines
 from adsight.vocabulary import ATTRIBUTE_LABELS, LAST_FIELDS, NESTED_FIELDS, PLAIN_FIELDS, SCORE_RANGES
 
 Record: TypeAlias = dict[str, Any]

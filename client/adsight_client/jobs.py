@@ -13,10 +13,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 from adsight import Ad, AdsightError, Explain, Failure, Result, Scorer
-from adsight.command_line import add_settings_options, chosen_settings
-from adsight.concurrency import ConcurrentScorer
 from adsight.explain.options import SALIENCY_SOURCES
 from adsight.images.sources import ImageFinder
+from adsight.scorer.base import ConcurrentScorer
+from adsight.system.command_line import add_settings_options, chosen_settings
 from adsight.vocabulary import KINDS
 from adsight_client.client import DEFAULT_IN_FLIGHT, DEFAULT_TIMEOUT_S, ONE_PIXEL_GIF, Client, Tls
 from adsight_client.inputs import count_ads, list_ads

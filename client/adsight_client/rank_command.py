@@ -4,8 +4,8 @@ import argparse
 import sys
 
 from adsight import AdsightError
-from adsight.command_line import terminal_lines
 from adsight.ranking import DEFAULT_SCORE, Standing, chosen_score, rank
+from adsight.system.command_line import terminal_lines
 from adsight_client.formats import JsonLines, print_text, score_text
 from adsight_client.jobs import add_job_options, open_job
 

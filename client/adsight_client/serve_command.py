@@ -5,8 +5,8 @@ import signal
 import sys
 from pathlib import Path
 
-from adsight.command_line import add_settings_options, chosen_settings
 from adsight.settings import Settings
+from adsight.system.command_line import add_settings_options, chosen_settings
 from adsight.triton.listener import Listener
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from adsight.bundle import PRESET_NAMES, TOWER, open_bundle, preset_folder, shipped_presets, ships_whole
-from adsight.command_line import add_settings_options, chosen_settings, run_command
 from adsight.ensemble import GRAPH_STEPS
 from adsight.errors import AdsightError
 from adsight.images.sources import ImageFinder
 from adsight.runtimes.precision import derive_graph
 from adsight.settings import PRECISIONS, Settings
+from adsight.system.command_line import add_settings_options, chosen_settings, run_command
 from adsight.triton.repository import write_repository
 from adsight_export.engines import cached_engines, check_compilation
 from adsight_export.gpu_repository import write_gpu_repository

@@ -9,13 +9,12 @@ from PIL import Image
 
 from adsight.ads import Ad, ImageFile
 from adsight.bundle import Bundle
-from adsight.ensemble import Tensors, graph_steps
+from adsight.ensemble import Shapes, Tensors, graph_steps
 from adsight.errors import AdsightError, ScoringError
 from adsight.pipeline import run_steps
-from adsight.preprocess import Preprocessor
 from adsight.runtimes import load_graph
 from adsight.settings import Settings
-from adsight.shapes import Shapes
+from adsight.steps.preprocess import Preprocessor
 
 # Present in a clone and in the images of deploy/, but not in a wheel.
 EXAMPLE_ADS = Path(__file__).parents[2] / "examples/ads"

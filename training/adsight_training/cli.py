@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from adsight.bundle import DEFAULT_MODEL, PRESET_NAMES
-from adsight.command_line import add_settings_options, run_command
+from adsight.system.command_line import add_settings_options, run_command
 from adsight_training.align import REWARDS
 
 TRAINING = {

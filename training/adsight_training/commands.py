@@ -9,11 +9,11 @@ import torch
 
 from adsight import Explain, Scorer
 from adsight.bundle import PRESET_NAMES, open_bundle
-from adsight.command_line import chosen_settings
-from adsight.concurrency import expect_result
 from adsight.errors import AdsightError
 from adsight.networks.presets import find_preset
+from adsight.results import expect_result
 from adsight.settings import Settings
+from adsight.system.command_line import chosen_settings
 from adsight_export.bundles import build_bundle
 from adsight_export.cli import CALIBRATION_FOLDER
 from adsight_export.staging import staged

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from adsight import Explain, Scorer
-from adsight.command_line import terminal_lines
 from adsight.errors import AdsightError
 from adsight.images.decoding import decode
 from adsight.images.geometry import as_box
 from adsight.images.sources import ImageFinder
+from adsight.system.command_line import terminal_lines
 from adsight_export.probes import EXAMPLE_ADS
 from adsight_training.align.benching import critic_figures
 from adsight_training.align.critic import Critic, picture

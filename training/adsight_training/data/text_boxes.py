@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from adsight.images.geometry import share_inside
-from adsight.ocr import OCR_SIDE, find_lines, read_line
+from adsight.screen.ocr import OCR_SIDE, find_lines, read_line
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.examples import Example
 

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from adsight.ensemble import Shapes
 from adsight.networks.layers import content_mask
 from adsight.networks.ssat import mean_features
 from adsight.networks.verdict import VERDICT_FIELDS, split_verdict
-from adsight.shapes import Shapes
 from adsight_training.data.examples import Example
 from adsight_training.data.labels import multi_task_loss, score_spreads
 from adsight_training.data.views import View, slight_crop

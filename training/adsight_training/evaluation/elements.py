@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adsight import Result, Scorer
-from adsight.concurrency import expect_result
+from adsight.results import expect_result
 from adsight.vocabulary import KINDS
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.examples import Example

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageStat
 
 from adsight import Explain, Scorer
-from adsight.concurrency import expect_result
+from adsight.results import expect_result
 from adsight_training.data.augmentation import Crop
 from adsight_training.data.examples import Example
 from adsight_training.evaluation.baselines import Baselines

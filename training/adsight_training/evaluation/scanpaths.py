@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adsight import Explain, Result, Scorer
-from adsight.concurrency import expect_result
 from adsight.explain.scanpath import scanpath
+from adsight.results import expect_result
 from adsight_training.data.examples import Example
 from adsight_training.evaluation.bootstrap import Figures, mean, summary
 

@@ -7,7 +7,7 @@ from tqdm import tqdm
 
 from adsight import Explain, Result, Scorer
 from adsight.bundle import NORMS_FILE
-from adsight.concurrency import expect_result
+from adsight.results import expect_result
 from adsight.vocabulary import ATTRIBUTE_LABELS, EVIDENCE, SCORE_RANGES
 from adsight_training.data.examples import UNKNOWN, Example
 from adsight_training.evaluation.a3_bench import Judgement, a3_bench

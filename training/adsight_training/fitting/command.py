@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from adsight.bundle import Bundle, open_bundle
-from adsight.command_line import chosen_settings, terminal_lines
 from adsight.ensemble import FITTED_SLOTS
 from adsight.errors import AdsightError
 from adsight.images.decoding import decode
 from adsight.settings import Settings
+from adsight.system.command_line import chosen_settings, terminal_lines
 from adsight.vocabulary import ATTRIBUTE_LABELS, EVIDENCE, RECORD_FIELDS
 from adsight_export.staging import check_free, staged
 from adsight_training.fitting.embeddings import Embedder

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from adsight.ensemble import Shapes
 from adsight.networks.layers import content_mask
-from adsight.shapes import Shapes
 from adsight_training.data.augmentation import Crop
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.examples import Example

@@ -11,7 +11,7 @@ from adsight.ads import Ad, ImageFile
 from adsight.ensemble import EXPLAIN_OUTPUT_NAMES, PUBLIC_OUTPUT_NAMES, Tensors
 from adsight.errors import AdsightError, ScoringError
 from adsight.explain.options import Explain
-from adsight.results import Failure, Result
+from adsight.results import Failure, Result, expect_result
 
 Image: TypeAlias = ImageFile | Ad
 
@@ -100,12 +100,6 @@ def request_for(
     }
     options = explain if isinstance(explain, Explain) else Explain() if explain else None
     return options, [name for name in PUBLIC_OUTPUT_NAMES if wanted.get(name, True)]
-
-
-def expect_result(outcome: Result | Failure) -> Result:
-    if isinstance(outcome, Failure):
-        raise ScoringError(outcome.code, outcome.message)
-    return outcome
 
 
 def expect_several(images: Iterable[Image]) -> Iterable[Image]:

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from adsight.ensemble import ELEMENT_FIELDS, FITTED_SLOTS, Tensors
+from adsight.ensemble import ELEMENT_FIELDS, FITTED_SLOTS, Shapes, Tensors
 from adsight.errors import ErrorCode, ScoringError
 from adsight.explain.fidelity import cut_crops
 from adsight.images.decoding import decode
 from adsight.images.geometry import callers_box
 from adsight.images.letterbox import frame_of, letterbox, to_canvas
 from adsight.placements import Placement
-from adsight.shapes import Shapes
 from adsight.vocabulary import KINDS
 
 _NOTHING = np.array([[b""]], object)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 
 from adsight.ads import Ad
-from adsight.batcher import Batcher
 from adsight.bundle import open_bundle
-from adsight.concurrency import ConcurrentScorer
 from adsight.ensemble import EXPLAIN_OUTPUT_NAMES, GPU_BATCHES, Tensors, describe_steps
 from adsight.explain.options import Explain
 from adsight.pipeline import load_step, run_steps
 from adsight.results import Failure, Result
 from adsight.runtimes import require_runtime
+from adsight.scorer.base import ConcurrentScorer
+from adsight.scorer.batcher import Batcher
 from adsight.settings import Settings
 
 # While one batch is on the GPU, one can be read and another turned into results.
@@ -39,7 +39,7 @@ class Scorer(ConcurrentScorer):
         self._batcher = None
         if settings.runs_batches:
             require_runtime(settings)
-            from adsight.batched.pipeline import BatchedPipeline
+            from adsight.scorer.batched import BatchedPipeline
 
             self._batcher = Batcher(BatchedPipeline(self.bundle, settings, self._pool), GPU_BATCHES[-1], BATCH_WORKERS)
             self.look_ahead = (BATCH_WORKERS + 1) * GPU_BATCHES[-1]

@@ -9,8 +9,6 @@ import numpy as np
 import torch
 
 from adsight.ads import Ad
-from adsight.batched.jpegs import jpeg_canvases
-from adsight.batched.steps import TorchStep, device_for
 from adsight.bundle import Bundle
 from adsight.ensemble import describe_steps, graph_steps
 from adsight.errors import ScoringError
@@ -18,9 +16,11 @@ from adsight.explain.options import Explain
 from adsight.images.decoding import plain_jpeg_size
 from adsight.pipeline import load_step
 from adsight.placements import load_placements
-from adsight.preprocess import Preprocessor
 from adsight.results import Failure, Result
+from adsight.runtimes.nvjpeg import jpeg_canvases
+from adsight.runtimes.pytorch import TorchStep, device_for
 from adsight.settings import Settings
+from adsight.steps.preprocess import Preprocessor
 
 Request: TypeAlias = tuple[Ad, Explain | None, Sequence[str]]
 """An ad, the options of its explanation, and the names of the outputs that it wants."""
