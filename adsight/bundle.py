@@ -13,7 +13,8 @@ from adsight.ensemble import GRAPH_STEPS, Shapes
 from adsight.errors import AdsightError
 from adsight.vocabulary import ATTRIBUTE_LABELS, KINDS, RULES
 
-FORMAT_VERSION = 1
+# Format 2 added `Shapes.max_tiles`, and weights stored in 4 bits.
+FORMAT_VERSION = 2
 DEFAULT_MODEL = "compact"
 PRESET_NAMES = (DEFAULT_MODEL, "large", "paper")
 TOWER = "google/siglip2-base-patch16-224"
@@ -76,7 +77,7 @@ def open_bundle(model: str | os.PathLike[str] = DEFAULT_MODEL) -> Bundle:
         raise AdsightError(f"model {os.fspath(model)!r} is not a preset ({presets}) or a folder with a {MANIFEST}")
     try:
         manifest = _read_manifest(folder)
-        if manifest["format_version"] != FORMAT_VERSION:
+        if manifest["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise AdsightError(f"bundle {folder} has format {manifest['format_version']}; upgrade adsight to open it")
         bundle = Bundle(
             folder,
@@ -87,7 +88,7 @@ def open_bundle(model: str | os.PathLike[str] = DEFAULT_MODEL) -> Bundle:
             tuple(manifest["fitted"]),
         )
         intact = (
-            _content_hash(folder, bundle.shapes, bundle.fitted) == bundle.content_hash
+            _content_hash(folder, manifest["shapes"], bundle.fitted) == bundle.content_hash
             and manifest["classes"] == CLASSES
         )
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -121,7 +122,7 @@ def seal_bundle(
     manifest = {
         "format_version": FORMAT_VERSION,
         "preset": preset,
-        "content_hash": _content_hash(folder, shapes, fitted),
+        "content_hash": _content_hash(folder, asdict(shapes), fitted),
         "shapes": asdict(shapes),
         "classes": CLASSES,
         "percentiles": percentiles,
@@ -132,8 +133,8 @@ def seal_bundle(
     return open_bundle(folder)
 
 
-def _content_hash(folder: Path, shapes: Shapes, fitted: tuple[str, ...]) -> str:
-    digest = hashlib.sha256(json.dumps([asdict(shapes), fitted], sort_keys=True).encode())
+def _content_hash(folder: Path, shapes: dict[str, int], fitted: tuple[str, ...]) -> str:
+    digest = hashlib.sha256(json.dumps([shapes, fitted], sort_keys=True).encode())
     for step in GRAPH_STEPS:
         with (folder / f"{step}.onnx").open("rb") as graph:
             digest.update(hashlib.file_digest(graph, "sha256").digest())

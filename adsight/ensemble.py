@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from adsight.images.folding import TILE_FIELDS
 from adsight.images.letterbox import FRAME_FIELDS
 from adsight.vocabulary import ATTRIBUTE_LABELS, LEARNT_SCORES, MEASURES, RULE_STAGES, RULES, SCORE_RANGES
 
@@ -50,6 +51,8 @@ class Shapes:
     stage4_channels: int
     """Both are 0 where SSAT has an image branch of its own, and reads the canvas."""
     embedding_size: int
+    max_tiles: int = 1
+    """The strips into which a long ad may be folded. With 1, the networks read the letterbox."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,10 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
     count, grid, features = shapes.max_elements, (shapes.map_side,) * 2, (shapes.feature_side,) * 2
     canvas = Tensor("canvas", "UINT8", (shapes.canvas_side, shapes.canvas_side, 3))
     frame = Tensor("frame", "FP32", (FRAME_FIELDS,))
+    folded = Tensor("folded", "UINT8", canvas.shape)
+    tiles = Tensor("tiles", "FP32", (shapes.max_tiles, TILE_FIELDS))
+    folding = (folded, tiles) if shapes.max_tiles > 1 else ()
+    pixels = folding or (canvas,)
     given = Tensor("given", "FP32", (count, ELEMENT_FIELDS))
     detections = Tensor("detections", "FP32", (count, ELEMENT_FIELDS))
     gaze = Tensor("gaze", "FP32", grid)
@@ -133,9 +140,9 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
         Tensor("explanation", "STRING", (1,)),
     )
     return (
-        Step("preprocess", PUBLIC_INPUTS, (canvas, frame, given, *asked, *about_the_file)),
-        Step("detector", (canvas,), (detections,)),
-        Step("saliency", (canvas, frame, detections), (gaze, cover, *stages)),
+        Step("preprocess", PUBLIC_INPUTS, (canvas, *folding, frame, given, *asked, *about_the_file)),
+        Step("detector", pixels, (detections,)),
+        Step("saliency", (*pixels, frame, detections), (gaze, cover, *stages)),
         Step("fusion", (gaze, cover, detections, given, frame), (attention_maps, measures, *seen, *about_gaze)),
         Step("ssat", (*(stages or (canvas,)), attention_maps, measures, frame), (*about_the_ad, rule_failure)),
         Step("explain", (IMAGE, canvas, frame, *asked, *seen, rule_failure), explained),

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-from adsight_training.composer import stickers
 from PIL import Image, ImageFilter
 
 from adsight import Ad
 from adsight.vocabulary import KINDS
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.labelled import Labelled
+from adsight_training.synthetic import stickers
 from adsight_training.synthetic.elements import PHRASES, Designer, ink_on
 from adsight_training.synthetic.fonts import Fonts
 from harness import encode

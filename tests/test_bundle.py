@@ -49,7 +49,7 @@ def test_a_copy_is_the_same_model_and_is_never_overwritten(copy, capsys):
             "does not match its hash",
         ),
         ("bundle.json", lambda data: data.replace(b'"logo",', b'"mascot",'), "does not match its hash"),
-        ("bundle.json", lambda data: data.replace(b'"format_version": 1', b'"format_version": 2'), "upgrade adsight"),
+        ("bundle.json", lambda data: data.replace(b'"format_version": ', b'"format_version": 9'), "upgrade adsight"),
         ("bundle.json", lambda data: data[:40], "is damaged"),
     ],
 )

@@ -3,7 +3,9 @@
 import functools
 import io
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pillow_heif
@@ -18,6 +20,9 @@ MAX_PIXELS = 100_000_000
 # Past this, decoding at a reduced size costs less than moving all the pixels.
 PLAIN_JPEG_PIXELS = 2048 * 2048
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF")
+
+LongestSide: TypeAlias = int | Callable[[tuple[int, int]], int] | None
+"""In pixels, or a function of the stored image's width and height."""
 
 _UPRIGHT_BY_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -48,7 +53,7 @@ class Decoded:
     """What `stored_pixels` would give, if decoding came by it on the way."""
 
 
-def decode(encoded: bytes, longest_side: int | None = None) -> Decoded:
+def decode(encoded: bytes, longest_side: LongestSide = None) -> Decoded:
     """Decodes a file, resized to `longest_side` if given, which is much faster than resizing later."""
     check_file_size(len(encoded))
     try:
@@ -101,7 +106,7 @@ def looks_like_image(first_bytes: bytes) -> bool:
     return any(accepts and accepts(first_bytes) for _, accepts in (Image.OPEN[name] for name in FORMATS))
 
 
-def _decode(encoded: bytes, longest_side: int | None) -> Decoded:
+def _decode(encoded: bytes, longest_side: LongestSide) -> Decoded:
     image = _open(io.BytesIO(encoded), formats=FORMATS)
     size = image.size
     if size[0] * size[1] > MAX_PIXELS:
@@ -110,7 +115,8 @@ def _decode(encoded: bytes, longest_side: int | None) -> Decoded:
     # The further images of an MPO or HEIC photo are previews and depth maps, not frames.
     first_frame_only = image.format not in ("MPO", "HEIF") and getattr(image, "is_animated", False)
 
-    target = fitted_size(*size, longest_side) if longest_side else size
+    side = longest_side(size) if callable(longest_side) else longest_side
+    target = fitted_size(*size, side) if side else size
     drafted = image.draft(None, target)
     image.load()
     orientation = image.getexif().get(ExifTags.Base.Orientation)

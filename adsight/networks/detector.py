@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from ultralytics.nn.tasks import DetectionModel
 
+from adsight.networks.overlaps import pairwise_iou, ramp, rows_at
+from adsight.networks.unfolding import unfold_boxes
 from adsight.vocabulary import KINDS
 
 CANDIDATES = 320
@@ -21,16 +23,18 @@ class Detector(nn.Module):
         self.yolo: Any = DetectionModel(f"{architecture}.yaml", nc=len(KINDS), verbose=False)
         self.max_elements = max_elements
 
-    def forward(self, canvas: Tensor) -> Tensor:
+    def forward(self, canvas: Tensor, tiles: Tensor | None = None) -> Tensor:
         """Maps uint8 canvases (B, S, S, 3) to (B, max_elements, 6), most confident first.
 
-        A row is `x1, y1, x2, y2` in fractions of the canvas, confidence, index into `KINDS`.
+        A row is `x1, y1, x2, y2` in fractions of the canvas, confidence, index into `KINDS`. With `tiles`,
+        the canvas is a folded one, and the boxes are on its letterbox.
         """
         predictions = self.run_yolo(canvas)[0].float().transpose(1, 2)
         centres, sizes = predictions[..., :2], predictions[..., 2:4]
         boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1) / canvas.shape[1]
         with torch.autocast(canvas.device.type, enabled=False):
-            return select_boxes(boxes, predictions[..., 4:], self.max_elements)
+            detections = select_boxes(boxes, predictions[..., 4:], self.max_elements)
+            return detections if tiles is None else unfold_boxes(detections, tiles)
 
     def fix_anchors(self, side: int) -> None:
         """YOLO would make them anew, on the host, whenever the batch size changes. CUDA graphs cannot follow that."""
@@ -48,7 +52,7 @@ def select_boxes(boxes: Tensor, scores: Tensor, count: int) -> Tensor:
     confidence, flat_index = scores.flatten(1).topk(min(CANDIDATES, scores.shape[1] * kind_count))
     anchor = flat_index // kind_count
     kind = (flat_index - anchor * kind_count).to(boxes.dtype)
-    boxes = _rows(boxes, anchor)
+    boxes = rows_at(boxes, anchor)
 
     # Shifting each kind to a place of its own leaves no overlap between kinds.
     shifted = boxes + 4 * kind[..., None]
@@ -58,23 +62,6 @@ def select_boxes(boxes: Tensor, scores: Tensor, count: int) -> Tensor:
     kept, order = (confidence * (1 - ramp(worst_overlap, *SUPPRESSION_IOU))).topk(count)
 
     # Neighbouring anchors nearly tie; their weighted mean stays put when the winner changes.
-    votes = ramp(_rows(overlap, order), *VOTING_IOU) * confidence[:, None] ** 2
+    votes = ramp(rows_at(overlap, order), *VOTING_IOU) * confidence[:, None] ** 2
     voted = votes @ boxes / votes.sum(dim=2, keepdim=True).clamp(min=1e-12)
     return torch.cat([voted, kept[..., None], kind.gather(1, order)[..., None]], dim=-1)
-
-
-def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
-    """Intersection over union of xyxy boxes (..., N, 4) and (..., M, 4), as (..., N, M)."""
-    ax1, ay1, ax2, ay2 = (first[..., :, None, side] for side in range(4))
-    bx1, by1, bx2, by2 = (second[..., None, :, side] for side in range(4))
-    shared = (ax2.minimum(bx2) - ax1.maximum(bx1)).relu() * (ay2.minimum(by2) - ay1.maximum(by1)).relu()
-    return shared / ((ax2 - ax1) * (ay2 - ay1) + 1e-9 + (bx2 - bx1) * (by2 - by1) - shared)
-
-
-def ramp(value: Tensor, start: float, end: float) -> Tensor:
-    """0 up to `start`, 1 from `end`, linear between."""
-    return ((value - start) / (end - start)).clamp(0, 1)
-
-
-def _rows(table: Tensor, index: Tensor) -> Tensor:
-    return table.gather(1, index[..., None].expand(-1, -1, table.shape[2]))

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from adsight.images.letterbox import to_image
-from adsight.networks.detector import ramp
 from adsight.networks.layers import axis_cover, cell_centres, constants, content_axes, content_mask
+from adsight.networks.overlaps import ramp
 from adsight.vocabulary import BRAND_KINDS, COMMON_KINDS, KINDS, SOCIAL_WEIGHTS
 
 BACKGROUND_WEIGHT = 0.3

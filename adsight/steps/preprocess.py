@@ -9,6 +9,7 @@ from adsight.ensemble import ELEMENT_FIELDS, FITTED_SLOTS, Shapes, Tensors
 from adsight.errors import ErrorCode, ScoringError
 from adsight.explain.fidelity import cut_crops
 from adsight.images.decoding import decode
+from adsight.images.folding import fold, is_folded, tiles_of, unfolded_length
 from adsight.images.geometry import callers_box
 from adsight.images.letterbox import frame_of, letterbox, to_canvas
 from adsight.placements import Placement
@@ -25,9 +26,12 @@ class Preprocessor:
     fitted: tuple[str, ...] = ()
 
     def __call__(self, inputs: Tensors) -> Tensors:
-        decoded = decode(inputs["image"].item(), self.shapes.canvas_side)
+        side, max_tiles = self.shapes.canvas_side, self.shapes.max_tiles
+        decoded = decode(inputs["image"].item(), lambda size: unfolded_length(size, side, max_tiles))
         outputs = self.without_pixels(inputs, decoded.size)
-        outputs["canvas"] = letterbox(decoded.image, self.shapes.canvas_side, decoded.size)[0][None]
+        outputs["canvas"] = outputs["folded"] = letterbox(decoded.image, side, decoded.size)[0][None]
+        if is_folded(decoded.size, max_tiles):
+            outputs["folded"] = fold(decoded.image, side, max_tiles, decoded.size)[0][None]
         outputs["first_frame_only"] = np.array([[decoded.first_frame_only]])
         if decoded.stored and "explain_options" in inputs:
             # Explaining would otherwise decode a PNG or a WebP a second time.
@@ -35,11 +39,12 @@ class Preprocessor:
         return outputs
 
     def without_pixels(self, inputs: Tensors, size: tuple[int, int]) -> Tensors:
-        """Every output but the canvas, for a still image of `size`."""
+        """Every output but the two canvases, for a still image of `size`."""
         frame = frame_of(size, self.shapes.canvas_side)
         names = [name.encode() for name in self.fitted]
         return {
             "frame": frame[None],
+            "tiles": tiles_of(size, self.shapes.canvas_side, self.shapes.max_tiles)[None],
             "given": _given_elements(inputs, frame, size, self.shapes.max_elements)[None],
             "placement_name": inputs.get("placement", _NOTHING),
             "options": inputs.get("explain_options", _NOTHING),

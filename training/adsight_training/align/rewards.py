@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from scipy.optimize import linear_sum_assignment
 
-from adsight.networks.detector import pairwise_iou
+from adsight.networks.overlaps import pairwise_iou
 from adsight.vocabulary import RATINGS
 from adsight_training.align import REWARDS
 from adsight_training.align.protocol import BOXED_RULE, RESULT, TOOLS, Answer, Fractions, Response, UnparsedError, parse

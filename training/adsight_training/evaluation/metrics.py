@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.stats import rankdata
 
-from adsight.networks.detector import pairwise_iou
+from adsight.networks.overlaps import pairwise_iou
 from adsight.vocabulary import KINDS
 from adsight_training.data.boxes import Boxes
 

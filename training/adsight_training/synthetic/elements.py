@@ -9,9 +9,9 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image, ImageChops, ImageOps
 
-from adsight_training.composer import stickers
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.labelled import Labelled
+from adsight_training.synthetic import stickers
 from adsight_training.synthetic.fonts import Fonts
 from adsight_training.synthetic.stickers import (
     CIRCLE,

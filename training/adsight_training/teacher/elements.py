@@ -12,8 +12,9 @@ from torchvision.ops import batched_nms
 from tqdm import tqdm
 
 from adsight.images.letterbox import letterbox, to_image
-from adsight.networks.detector import Detector, pairwise_iou
+from adsight.networks.detector import Detector
 from adsight.networks.layers import axis_cover
+from adsight.networks.overlaps import pairwise_iou
 from adsight.networks.weights import load_weights
 from adsight.vocabulary import KINDS
 from adsight_training.data.boxes import Boxes
