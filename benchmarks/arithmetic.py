@@ -16,6 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from adsight import Ad
 from adsight.bundle import open_bundle
 from adsight.ensemble import Step, Tensor
+from adsight.pipeline import run_one
 from adsight.runtimes import load_graph
 from adsight.runtimes.precision import RANGES_KEY, STORED_SUFFIX
 from adsight.settings import Settings
@@ -31,7 +32,7 @@ def gigaflops(preset: str, ad: Path) -> dict[str, float]:
     for name, run in eager_steps(preset).items():
         # The counter does not know the CPU's fused attention.
         with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH), torch.no_grad():
-            tensors |= run(tensors)
+            tensors = run_one([run], tensors)
         counts[name] = counter.get_total_flops() / 1e9
     return counts
 

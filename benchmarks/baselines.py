@@ -1,17 +1,18 @@
 """The ways to serve that adsight is measured against: eager PyTorch, and the same ensemble on stock ONNX Runtime."""
 
+import functools
 from collections.abc import Callable
+from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any
 
 from adsight.bundle import Bundle
 from adsight.ensemble import GRAPH_STEPS, Shapes, Step, Tensors, describe_steps, graph_steps
 from adsight.images.decoding import decode
-from adsight.images.letterbox import letterbox
 from adsight.pipeline import load_step
-from adsight.runtimes import RunStep
+from adsight.runtimes.onnxruntime import open_session
 from adsight.runtimes.precision import derive_graph
 from adsight.settings import Settings
+from adsight.steps.base import RunStep, each_ad
 from adsight.steps.preprocess import Preprocessor
 from adsight.triton.server import Server
 
@@ -35,24 +36,16 @@ def full_size_decoding(shapes: Shapes) -> RunStep:
 
     def run(inputs: Tensors) -> Tensors:
         image = decode(inputs["image"].item()).image
-        return preprocessor.without_pixels(inputs, image.size) | {
-            "canvas": letterbox(image, shapes.canvas_side)[0][None]
-        }
+        return preprocessor.without_pixels(inputs, image.size) | preprocessor.canvases(image, image.size)
 
-    return run
+    return each_ad(run)
 
 
-def stock_step(bundle: Bundle, step: Step, settings: Settings) -> RunStep:
+def stock_step(bundle: Bundle, step: Step, settings: Settings, pool: Executor | None = None) -> RunStep:
     """The FP32 graph in a session with ONNX Runtime's default options."""
-    if step.name not in GRAPH_STEPS:
-        return full_size_decoding(bundle.shapes) if step.name == "preprocess" else load_step(bundle, step, settings)
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(derive_graph(bundle.graph_path(step.name), "fp32"))
-    names = [tensor.name for tensor in step.outputs]
-    return lambda tensors: dict(
-        zip(names, session.run(names, {each.name: tensors[each.name] for each in step.inputs}), strict=True)
-    )
+    if step.name in GRAPH_STEPS:
+        return each_ad(open_session(derive_graph(bundle.graph_path(step.name), "fp32"), step))
+    return full_size_decoding(bundle.shapes) if step.name == "preprocess" else load_step(bundle, step, settings, pool)
 
 
 class StockServer(Server):
@@ -66,33 +59,19 @@ class StockServer(Server):
             model.write_text(source)
 
 
-def eager_steps(preset_name: str, weights: Path | None = None, device: str = "cpu") -> dict[str, Callable[[Any], Any]]:
+def eager_steps(preset_name: str, weights: Path | None = None, device: str = "cpu") -> dict[str, RunStep]:
     """Decoding and the four networks, in FP32 on batches of any size. Without `weights` they are random."""
-    import torch
-
+    from adsight.networks.eager import call_module
     from adsight.networks.presets import find_preset
     from adsight.networks.weights import load_weights
 
     preset = find_preset(preset_name)
 
-    def eager(step: Step) -> Callable[[Any], Any]:
+    def eager(step: Step) -> RunStep:
         network = getattr(preset, step.name)().eval()
         if weights:
             load_weights(network, step.name, weights)
-        network.to(device)
-
-        @torch.inference_mode()
-        def run(tensors: Any) -> Any:
-            outputs = network(*(torch.as_tensor(tensors[each.name], device=device) for each in step.inputs))
-            return dict(
-                zip(
-                    (each.name for each in step.outputs),
-                    outputs if isinstance(outputs, tuple) else [outputs],
-                    strict=True,
-                )
-            )
-
-        return run
+        return each_ad(functools.partial(call_module, network.to(device), step, device=device))
 
     return {
         "preprocess": full_size_decoding(preset.shapes),

@@ -22,10 +22,9 @@ import torch
 from adsight import Ad, AdsightError, Scorer
 from adsight.bundle import Bundle, open_bundle, shipped_presets, ships_whole
 from adsight.ensemble import GPU_BATCHES, graph_steps, join_ads
-from adsight.pipeline import run_steps
+from adsight.pipeline import run_one
 from adsight.results import expect_result
-from adsight.runtimes import require_runtime
-from adsight.runtimes.pytorch import TorchStep
+from adsight.runtimes import load_graph, require_runtime
 from adsight.settings import Settings
 from adsight.system.command_line import run_command
 from adsight.vocabulary import SCORE_RANGES
@@ -56,18 +55,18 @@ def eager(preset: str, weights: Path | None, device: str, batch_size: int) -> Ca
 
     def score(files: list[bytes]) -> None:
         batches = (
-            pool.map(lambda file: decode(Ad(file).to_tensors()), files[start : start + batch_size])
+            pool.map(lambda file: run_one([decode], Ad(file).to_tensors()), files[start : start + batch_size])
             for start in range(0, len(files), batch_size)
         )
         for decoded, _ in itertools.pairwise(itertools.chain(batches, [iter(())])):
-            outputs: dict[str, Any] = run_steps(networks, join_ads([*decoded]))
+            outputs: dict[str, Any] = run_one(networks, join_ads([*decoded]))
             torch.cat([outputs[name] for name in SCORE_RANGES]).cpu()
 
     return score
 
 
 def check_runtime(bundle: Bundle, settings: Settings, ads: list[Path], largest: int) -> None:
-    steps = [TorchStep(bundle, step, settings) for step in graph_steps(bundle.shapes)]
+    steps = [load_graph(bundle, step, settings) for step in graph_steps(bundle.shapes)]
     gaps = batched_gaps(
         settings.runtime, settings.precision, steps, probe_tensors(bundle, [*map(str, ads)]), [1, largest]
     )

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from adsight import Ad, Scorer
 from adsight.bundle import open_bundle
-from adsight.pipeline import run_steps
-from adsight.runtimes import RunStep
+from adsight.pipeline import run_one
 from adsight.settings import Settings
+from adsight.steps.base import RunStep
 from adsight.triton.listener import Listener
 from adsight_client import Client
 from arithmetic import gigaflops, peak_gigaflops
@@ -51,12 +51,12 @@ def print_rates(ways: dict[str, tuple[Callable[[list[Path]], object], list[Path]
 def processor_ms(steps: dict[str, RunStep], ads: list[Path]) -> Counter[str]:
     """Each step's time for one ad, summed over the threads that it keeps busy."""
     spent: Counter[str] = Counter()
-    run_steps(steps.values(), Ad(ads[0]).to_tensors())
+    run_one(steps.values(), Ad(ads[0]).to_tensors())
     for ad in ads:
         tensors = Ad(ad).to_tensors()
         for name, run in steps.items():
             started = time.process_time()
-            tensors |= run(tensors)
+            tensors = run_one([run], tensors)
             spent[name] += 1000 * (time.process_time() - started) / len(ads)  # type: ignore[assignment]
     return spent
 
@@ -103,7 +103,7 @@ def main() -> None:
         print(f"{scorers[SHIPPED].model_id}, {len(ads)} ads, {Settings().thread_count} cores\n")
         print_rates(
             {
-                PAPER: (lambda some: [run_steps(paper.values(), Ad(ad).to_tensors()) for ad in some], ads[:PAPER_ADS]),
+                PAPER: (lambda some: [run_one(paper.values(), Ad(ad).to_tensors()) for ad in some], ads[:PAPER_ADS]),
                 **{
                     name: (functools.partial(score_all, stack.enter_context(each)), ads)
                     for name, each in scorers.items()

@@ -13,8 +13,9 @@ from adsight import AdsightError, Scorer
 from adsight.bundle import open_bundle
 from adsight.ensemble import graph_steps
 from adsight.images.decoding import plain_jpeg_size
+from adsight.runtimes import load_graph
 from adsight.runtimes.nvjpeg import jpeg_canvases
-from adsight.runtimes.pytorch import TorchStep, blank_inputs, exported, served_module
+from adsight.runtimes.pytorch import blank_inputs, exported, served_module
 from adsight.scorer.batcher import Batcher
 from adsight.settings import Settings
 from adsight_client.cli import main
@@ -36,7 +37,7 @@ def probes():
 
 @pytest.mark.parametrize(("precision", "widest"), [("fp32", 0.001), ("fp16", 0.01)])
 def test_pytorch_agrees_with_the_fp32_graphs_on_examples_and_extremes(probes, precision, widest):
-    steps = [TorchStep(BUNDLE, step, Settings(runtime="torch-cpu", precision=precision)) for step in STEPS]
+    steps = [load_graph(BUNDLE, step, Settings(runtime="torch-cpu", precision=precision)) for step in STEPS]
     gaps = batched_gaps("torch-cpu", precision, steps, probes, batch_sizes=[4])
     assert all(gap.mean < widest for gap in gaps), [*map(str, gaps)]
 

@@ -10,7 +10,7 @@ import pytest
 import gpu
 from adsight import Ad
 from adsight.bundle import open_bundle
-from adsight.pipeline import run_steps
+from adsight.pipeline import run_one
 from adsight.settings import Settings
 from arrivals import BURST_S, PERIOD_S, arrivals
 from baselines import eager_steps, steps_of, stock_step
@@ -39,7 +39,7 @@ def test_locust_counts_failures_and_the_time_that_an_ad_waits_to_be_sent(server)
 def test_the_baselines_give_the_same_scores(expected):
     bundle = open_bundle()
     for steps in (steps_of(bundle, Settings(), stock_step), eager_steps("compact", bundle.folder)):
-        aesthetic = run_steps(steps.values(), Ad(FEED).to_tensors())["aesthetic"].item()
+        aesthetic = run_one(steps.values(), Ad(FEED).to_tensors())["aesthetic"].item()
         assert aesthetic == pytest.approx(expected[FEED].scores.aesthetic, abs=0.15)
 
 

@@ -10,6 +10,8 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from tritonclient import grpc as triton
 
 from adsight import Ad, Explain, Explanation, Result, ScoringError
+from adsight.ensemble import describe_steps
+from adsight.pipeline import load_step, run_one
 from adsight.screen import ocr
 from adsight.vocabulary import RULES
 from harness import encode
@@ -137,9 +139,10 @@ def test_any_shape_is_explained(scorer, size):
 
 @needs_data
 def test_every_sample_encoding_is_explained_as_a_caller_without_options_would_get_it(scorer):
+    steps = [load_step(scorer.bundle, step, scorer.settings) for step in describe_steps(scorer.bundle.shapes)]
     for path in sorted((DATA / "formats").rglob("*.*")):
         if isinstance(result := scorer.submit(path, explain=True).result(), Result):
-            plain = scorer._infer(Ad(path).to_tensors(), ["explanation"])["explanation"].item()
+            plain = run_one(steps, Ad(path).to_tensors())["explanation"].item()
             assert Explanation.decoded(plain) == result.explanation, path.name
 
 

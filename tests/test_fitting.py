@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageEnhance
 
 from adsight import Scorer
 from adsight.bundle import open_bundle
+from adsight.steps.preprocess import Preprocessor
 from adsight_client import Client
 from adsight_client.cli import main as adsight
 from adsight_training.cli import main as adsight_train
@@ -141,11 +142,9 @@ def test_luck_gets_no_bundle_and_a_second_fit_scores_nothing(export, capsys, mon
     arguments = ["fit", str(export[0]), "--name", "luck", "--out", "mine"]
     assert adsight_train(arguments) == 1
     assert "no better than chance" in capsys.readouterr().out
-    scored, infer = [], Scorer._infer
+    scored, preprocess = [], Preprocessor.__call__
     monkeypatch.setattr(
-        Scorer,
-        "_infer",
-        lambda self, inputs, names: scored.append(inputs["image"].item()) or infer(self, inputs, names),
+        Preprocessor, "__call__", lambda self, inputs: scored.append(inputs["image"].item()) or preprocess(self, inputs)
     )
     assert adsight_train(arguments) == 1
     assert (scored, Path("mine").exists()) == ([b"no image"], False)

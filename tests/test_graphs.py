@@ -1,6 +1,5 @@
 """The shipped graphs: what they hold, and what accepts them."""
 
-import functools
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +11,10 @@ from onnx import helper
 from adsight import Ad, AdsightError
 from adsight.bundle import SHIPPED, open_bundle
 from adsight.ensemble import Step, Tensor, graph_steps
-from adsight.networks.eager import run_module
+from adsight.networks.eager import module_step
 from adsight.networks.presets import COMPACT
 from adsight.networks.weights import load_weights
-from adsight.pipeline import run_steps
+from adsight.pipeline import run_one
 from adsight.runtimes import load_graph
 from adsight.runtimes.precision import RANGES_KEY, STORED_SUFFIX, derive_graph
 from adsight.settings import PRECISIONS, Settings
@@ -34,8 +33,8 @@ def in_pytorch():
     networks = COMPACT.networks()
     for name, network in networks.items():
         load_weights(network.eval(), name, BUNDLE.folder)
-    eager = [functools.partial(run_module, networks[step.name], step) for step in STEPS]
-    return [run_steps(eager, Preprocessor(BUNDLE.shapes)(Ad(path).to_tensors())) for path in EXAMPLES]
+    eager = [module_step(networks[step.name], step) for step in STEPS]
+    return [run_one(eager, Preprocessor(BUNDLE.shapes)(Ad(path).to_tensors())) for path in EXAMPLES]
 
 
 def test_the_graphs_agree_with_pytorch(in_pytorch):

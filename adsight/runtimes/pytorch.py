@@ -1,46 +1,68 @@
 """A bundle's step as its PyTorch module: in half precision, channels-last, and on a GPU recorded as CUDA graphs."""
 
+import functools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from adsight.bundle import Bundle
-from adsight.ensemble import GPU_BATCHES, Step, Tensors
+from adsight.ensemble import GPU_BATCHES, Step, Tensors, describe_steps, graph_steps
 from adsight.errors import AdsightError
 from adsight.networks.detector import Detector
+from adsight.networks.eager import call_module, run_module
 from adsight.networks.presets import find_preset
 from adsight.networks.weights import load_weights
 from adsight.settings import Settings
+from adsight.steps.base import WANTED, Forward, Outcome, RunStep
 
-Forward: TypeAlias = Callable[..., Sequence[Tensor]]
+Network: TypeAlias = Callable[..., Sequence[Tensor]]
 
 
 def device_for(settings: Settings) -> torch.device:
     return torch.device("cuda" if settings.on_gpu else "cpu")
 
 
-class TorchStep:
+def load(bundle: Bundle, step: Step, settings: Settings) -> Forward:
+    return functools.partial(run_module, _network(bundle, step, settings), step, device=device_for(settings))
+
+
+def load_networks(bundle: Bundle, settings: Settings) -> RunStep:
+    """The four networks as one step, so that tensors stay on the device. Only those that are wanted come back."""
+    networks = {step: _network(bundle, step, settings) for step in graph_steps(bundle.shapes)}
+    made = {tensor.name for step in networks for tensor in step.outputs}
+    inputs = {tensor.name for step in networks for tensor in step.inputs} - made
+    explain_inputs = {tensor.name for tensor in describe_steps(bundle.shapes)[-1].inputs}
+    device = device_for(settings)
+
+    def joined(rows: list[Any]) -> Tensor:
+        if any(isinstance(row, Tensor) for row in rows):
+            return torch.cat([torch.as_tensor(row, device=device) for row in rows])
+        return torch.as_tensor(np.concatenate(rows), device=device)
+
+    def run(ads: list[Tensors]) -> list[Outcome]:
+        batch = {name: joined([ad[name] for ad in ads]) for name in inputs}
+        for step, network in networks.items():
+            batch |= call_module(network, step, batch, device)
+        wanted = {name for ad in ads for name in ad[WANTED][0]}
+        wanted |= explain_inputs if any("explain_options" in ad for ad in ads) else set()
+        outputs = {name: batch[name].cpu().numpy() for name in wanted & made}
+        # A view would keep the whole batch alive as long as any result.
+        return [{name: values[row : row + 1].copy() for name, values in outputs.items()} for row in range(len(ads))]
+
+    return run
+
+
+def _network(bundle: Bundle, step: Step, settings: Settings) -> Network:
     """Takes up to `GPU_BATCHES[-1]` ads. Threads may share it, but none may use the GPU while one is being made."""
-
-    def __init__(self, bundle: Bundle, step: Step, settings: Settings) -> None:
-        self._step, self._device = step, device_for(settings)
-        module = served_module(bundle, step, settings.precision).to(self._device)
-        self._forward: Forward = _compiled(module, step) if settings.runtime == "torch-tensorrt" else module
-        if settings.on_gpu:
-            self._forward = _CudaGraphs(self._forward, step)
-
-    def __call__(self, tensors: Tensors) -> Tensors:
-        return {name: values.cpu().numpy() for name, values in self.on_device(tensors).items()}
-
-    @torch.no_grad()
-    def on_device(self, tensors: Mapping[str, Any]) -> dict[str, Tensor]:
-        inputs = [torch.as_tensor(tensors[tensor.name], device=self._device) for tensor in self._step.inputs]
-        return {tensor.name: values for tensor, values in zip(self._step.outputs, self._forward(*inputs), strict=True)}
+    module = served_module(bundle, step, settings.precision).to(device_for(settings))
+    network = _compiled(module, step) if settings.runtime == "torch-tensorrt" else module
+    return _CudaGraphs(network, step) if settings.on_gpu else network
 
 
 class Served(nn.Module):
@@ -89,7 +111,7 @@ def exported(module: Served, step: Step, device: torch.device | str) -> torch.ex
     return torch.export.export(module, blank_inputs(step, 3, device), dynamic_shapes=shapes)
 
 
-def _compiled(module: Served, step: Step) -> Forward:
+def _compiled(module: Served, step: Step) -> Network:
     import torch_tensorrt
 
     sizes = {"min_shape": 1, "opt_shape": GPU_BATCHES[-1], "max_shape": GPU_BATCHES[-1]}
@@ -106,7 +128,7 @@ class _CudaGraphs:
     """Replays the smallest recorded batch that fits. Its spare rows hold earlier ads, which affect no other row."""
 
     @torch.no_grad()
-    def __init__(self, forward: Forward, step: Step) -> None:
+    def __init__(self, forward: Network, step: Step) -> None:
         self._inputs = blank_inputs(step, GPU_BATCHES[-1], "cuda")
         self._lock = threading.Lock()
         self._recorded: dict[int, tuple[torch.cuda.CUDAGraph, Sequence[Tensor]]] = {}

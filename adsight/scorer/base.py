@@ -3,15 +3,22 @@
 import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass
 from typing import Self, TypeAlias, TypedDict, Unpack
+
+import numpy as np
 
 from adsight.ads import Ad, ImageFile
 from adsight.ensemble import EXPLAIN_OUTPUT_NAMES, PUBLIC_OUTPUT_NAMES, Tensors
 from adsight.errors import AdsightError, ScoringError
 from adsight.explain.options import Explain
+from adsight.pipeline import run_steps
 from adsight.results import Failure, Result, expect_result
+from adsight.scorer.batcher import Batcher
+from adsight.steps.base import WANTED, Outcome, RunStep, attempt
 
 Image: TypeAlias = ImageFile | Ad
 
@@ -24,21 +31,40 @@ class Extras(TypedDict, total=False):
     explain: bool | Explain
 
 
+@dataclass(frozen=True)
+class _Request:
+    ad: Ad
+    explain: Explain | None
+    output_names: Sequence[str]
+
+    def inputs(self) -> Tensors:
+        return self.ad.to_tensors(self.explain) | {WANTED: np.array([self.output_names], object)}
+
+    def answer(self, outcome: Outcome) -> Result | Failure:
+        result = outcome if isinstance(outcome, ScoringError) else attempt(self._result, outcome)
+        return Failure.of(self.ad, result) if isinstance(result, ScoringError) else result
+
+    def _result(self, tensors: Tensors) -> Result:
+        return Result.from_tensors(self.ad, tensors, {name: tensors[name] for name in self.output_names})
+
+
 class ConcurrentScorer(ABC):
-    def __init__(self, workers: int) -> None:
-        self._pool = ThreadPoolExecutor(workers, thread_name_prefix="adsight")
+    def __init__(self, steps: Sequence[RunStep], workers: int, batch_size: int = 1) -> None:
+        """Each of `workers` threads takes up to `batch_size` waiting ads through `steps`."""
+
+        def score_batch(requests: list[_Request]) -> list[Result | Failure]:
+            outcomes = run_steps(steps, [attempt(request.inputs) for request in requests])
+            return [*map(_Request.answer, requests, outcomes)]
+
+        self._batcher = Batcher(score_batch, batch_size, workers)
         self._process = os.getpid()
         # Enough that one slow ad does not idle the other workers; files are read only when their turn comes.
-        self.look_ahead = 4 * workers
+        self.look_ahead = max(4 * workers, (workers + 1) * batch_size)
 
     @property
     @abstractmethod
     def model_id(self) -> str:
         """The bundle's preset and the start of its hash, as results name it."""
-
-    @abstractmethod
-    def _infer(self, inputs: Tensors, output_names: Sequence[str]) -> Tensors:
-        """Runs the ensemble on one ad, or raises `ScoringError`."""
 
     def score(self, image: Image, **extras: Unpack[Extras]) -> Result:
         """Scores a path, an encoded file's bytes or an `Ad`. Raises `ScoringError` if it cannot."""
@@ -50,14 +76,23 @@ class ConcurrentScorer(ABC):
 
     def stream(self, images: Iterable[Image], **extras: Unpack[Extras]) -> Iterator[Result | Failure]:
         """`score_many` in flat memory: takes images only as fast as the outcomes are taken."""
+        with closing(self.submit_each(images, **extras)) as futures:
+            yield from (future.result() for future in futures)
+
+    def submit_each(
+        self, images: Iterable[Image], **extras: Unpack[Extras]
+    ) -> Generator[Future[Result | Failure], None, None]:
+        """Each image's future, in order, with up to `look_ahead` queued. Closing it cancels those not yet taken."""
+        if isinstance(images, str | bytes):
+            raise TypeError("expected several images; use score() for one")
         pending: deque[Future[Result | Failure]] = deque()
         try:
-            for image in expect_several(images):
+            for image in images:
                 pending.append(self.submit(image, **extras))
                 while pending and (len(pending) >= self.look_ahead or pending[0].done()):
-                    yield pending.popleft().result()
+                    yield pending.popleft()
             while pending:
-                yield pending.popleft().result()
+                yield pending.popleft()
         finally:
             for future in pending:
                 future.cancel()
@@ -66,26 +101,16 @@ class ConcurrentScorer(ABC):
         """Queues one image and returns at once."""
         if os.getpid() != self._process:  # Threads and gRPC channels do not survive a fork; this would hang.
             raise AdsightError(f"this {type(self).__name__} was made before a fork; make one in each process")
-        return self._start(image if isinstance(image, Ad) else Ad(image), *request_for(**extras))
+        return self._batcher.submit(_Request(image if isinstance(image, Ad) else Ad(image), *request_for(**extras)))
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._batcher.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _start(self, ad: Ad, explain: Explain | None, output_names: Sequence[str]) -> Future[Result | Failure]:
-        return self._pool.submit(self._outcome, ad, explain, output_names)
-
-    def _outcome(self, ad: Ad, explain: Explain | None, output_names: Sequence[str]) -> Result | Failure:
-        try:
-            inputs = ad.to_tensors(explain)
-            return Result.from_tensors(ad, inputs, self._infer(inputs, output_names))
-        except ScoringError as error:
-            return Failure.of(ad, error)
 
 
 def request_for(
@@ -100,9 +125,3 @@ def request_for(
     }
     options = explain if isinstance(explain, Explain) else Explain() if explain else None
     return options, [name for name in PUBLIC_OUTPUT_NAMES if wanted.get(name, True)]
-
-
-def expect_several(images: Iterable[Image]) -> Iterable[Image]:
-    if isinstance(images, str | bytes):
-        raise TypeError("expected several images; use score() for one")
-    return images

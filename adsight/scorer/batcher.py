@@ -13,7 +13,7 @@ Outcome = TypeVar("Outcome")
 class Batcher(Generic[Job, Outcome]):
     def __init__(self, run: Callable[[list[Job]], Sequence[Outcome]], size: int, workers: int) -> None:
         self._run, self._size = run, size
-        self._pool = ThreadPoolExecutor(workers, thread_name_prefix="adsight-batch")
+        self._pool = ThreadPoolExecutor(workers, thread_name_prefix="adsight")
         self._waiting: deque[tuple[Job, Future[Outcome]]] = deque()
         self._lock = threading.Lock()
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from adsight.ensemble import ELEMENT_FIELDS, FITTED_SLOTS, Shapes, Tensors
 from adsight.errors import ErrorCode, ScoringError
@@ -28,15 +29,19 @@ class Preprocessor:
     def __call__(self, inputs: Tensors) -> Tensors:
         side, max_tiles = self.shapes.canvas_side, self.shapes.max_tiles
         decoded = decode(inputs["image"].item(), lambda size: unfolded_length(size, side, max_tiles))
-        outputs = self.without_pixels(inputs, decoded.size)
-        outputs["canvas"] = outputs["folded"] = letterbox(decoded.image, side, decoded.size)[0][None]
-        if is_folded(decoded.size, max_tiles):
-            outputs["folded"] = fold(decoded.image, side, max_tiles, decoded.size)[0][None]
+        outputs = self.without_pixels(inputs, decoded.size) | self.canvases(decoded.image, decoded.size)
         outputs["first_frame_only"] = np.array([[decoded.first_frame_only]])
         if decoded.stored and "explain_options" in inputs:
             # Explaining would otherwise decode a PNG or a WebP a second time.
             outputs["crops"] = np.array([[cut_crops(decoded.stored)]], object)
         return outputs
+
+    def canvases(self, image: Image.Image, size: tuple[int, int]) -> Tensors:
+        """`size` is that of `image` before the decoder reduced it."""
+        side, max_tiles = self.shapes.canvas_side, self.shapes.max_tiles
+        canvas = letterbox(image, side, size)[0][None]
+        folded = fold(image, side, max_tiles, size)[0][None] if is_folded(size, max_tiles) else canvas
+        return {"canvas": canvas, "folded": folded}
 
     def without_pixels(self, inputs: Tensors, size: tuple[int, int]) -> Tensors:
         """Every output but the two canvases, for a still image of `size`."""

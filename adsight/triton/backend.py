@@ -1,25 +1,29 @@
 """What each step's `model.py` runs. It can be imported only inside Triton's Python backend."""
 
 import dataclasses
-import functools
 import itertools
+import logging
 import os
-import traceback
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import Any
 
 import triton_python_backend_utils as backend
 
 from adsight.bundle import open_bundle
-from adsight.ensemble import GRAPH_STEPS, Tensors, describe_steps, join_ads, one_ad
+from adsight.ensemble import Tensors, describe_steps, join_ads, one_ad
 from adsight.errors import ErrorCode, ScoringError
-from adsight.pipeline import load_step
+from adsight.pipeline import load_step, run_steps
 from adsight.settings import Settings
+from adsight.steps.base import Outcome, log
 from adsight.triton.metrics import StepMetrics
 
-Wait: TypeAlias = Callable[[], Tensors]
-"""Returns one ad's outputs once they are there."""
+
+class _ServerLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        backend.Logger.log_error(self.format(record))
+
+
+log.addHandler(_ServerLog())
 
 
 class StepModel:
@@ -31,17 +35,16 @@ class StepModel:
         settings = dataclasses.replace(self.settings, model=_openable(self.settings.model), placements=placements)
         bundle = open_bundle(settings.model)
         self._step = next(step for step in describe_steps(bundle.shapes) if step.name == arguments["model_name"])
-        self._run = self.load_step(bundle, self._step, settings)
-        self._runs_batches = settings.runs_batches and self._step.name in GRAPH_STEPS
         self._pool = ThreadPoolExecutor(settings.thread_count)
+        self._run = self.load_step(bundle, self._step, settings, self._pool)
         self._metrics = StepMetrics(self._step, bundle.id)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         ads_by_request = [self._ads(request) for request in requests]
         ads = [ad for each in ads_by_request for ad in each]
         self._metrics.count_batch(len(ads))
-        started = iter(self._start_together(ads) if self._runs_batches else self._start_each(ads))
-        return [self._respond([*itertools.islice(started, len(each))]) for each in ads_by_request]
+        outcomes = iter(run_steps([self._run], ads))
+        return [self._respond([*itertools.islice(outcomes, len(each))]) for each in ads_by_request]
 
     def finalize(self) -> None:
         self._pool.shutdown()
@@ -52,28 +55,19 @@ class StepModel:
         inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
         return [one_ad(inputs, row) for row in range(len(inputs[self._step.inputs[0].name]))]
 
-    def _start_each(self, ads: list[Tensors]) -> list[Wait]:
-        return [self._pool.submit(self._run, ad).result for ad in ads]
-
-    def _start_together(self, ads: list[Tensors]) -> list[Wait]:
-        batch = self._pool.submit(self._run, join_ads(ads))
-        return [functools.partial(lambda row: one_ad(batch.result(), row), row) for row in range(len(ads))]
-
-    def _respond(self, ads: list[Wait]) -> Any:
-        # An exception that escaped would fail the whole batch and show the caller this machine's paths.
-        try:
-            outputs = join_ads([wait() for wait in ads])
-        except ScoringError as error:
-            return self._refuse(error, backend.TritonError.INVALID_ARG)
-        except Exception:
-            backend.Logger.log_error(traceback.format_exc())
-            error_in_step = ScoringError(ErrorCode.INTERNAL, f"the {self._step.name} step failed; see the server's log")
-            return self._refuse(error_in_step, backend.TritonError.INTERNAL)
+    def _respond(self, outcomes: list[Outcome]) -> Any:
+        ads = []
+        for outcome in outcomes:
+            if isinstance(outcome, ScoringError):
+                return self._refuse(outcome)
+            ads.append({tensor.name: outcome[tensor.name] for tensor in self._step.outputs})
+        outputs = join_ads(ads)
         self._metrics.count_scores(outputs)
         return backend.InferenceResponse([backend.Tensor(name, values) for name, values in outputs.items()])
 
-    def _refuse(self, error: ScoringError, status: Any) -> Any:
+    def _refuse(self, error: ScoringError) -> Any:
         self._metrics.count_error(error.code)
+        status = backend.TritonError.INTERNAL if error.code == ErrorCode.INTERNAL else backend.TritonError.INVALID_ARG
         return backend.InferenceResponse(error=backend.TritonError(str(error), status))
 
 

@@ -1,12 +1,12 @@
 """The asyncio client. Files are read and calls are made on the blocking client's threads, never on the loop."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import closing
 from typing import Any, Self, Unpack
 
 from adsight.results import Failure, Result, expect_result
-from adsight.scorer.base import Extras, Image, expect_several
+from adsight.scorer.base import Extras, Image
 from adsight_client.client import DEFAULT_SERVER, Client
 
 
@@ -23,17 +23,9 @@ class AsyncClient:
         return [outcome async for outcome in self.stream(images, **extras)]
 
     async def stream(self, images: Iterable[Image], **extras: Unpack[Extras]) -> AsyncIterator[Result | Failure]:
-        pending: deque[asyncio.Future[Result | Failure]] = deque()
-        try:
-            for image in expect_several(images):
-                pending.append(asyncio.wrap_future(self._client.submit(image, **extras)))
-                if len(pending) >= self._client.look_ahead:
-                    yield await pending.popleft()
-            while pending:
-                yield await pending.popleft()
-        finally:
-            for future in pending:
-                future.cancel()
+        with closing(self._client.submit_each(images, **extras)) as futures:
+            for future in futures:
+                yield await asyncio.wrap_future(future)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._client.close)

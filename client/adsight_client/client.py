@@ -1,17 +1,17 @@
 """The blocking client: deadlines, retries and failover around single gRPC calls."""
 
 import itertools
-import os
 import random
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from adsight.ads import Ad
 from adsight.ensemble import Tensors
 from adsight.errors import AdsightError, ErrorCode, ScoringError
 from adsight.scorer.base import ConcurrentScorer
+from adsight.steps.base import WANTED, each_ad
+from adsight_client.tls import Tls
 
 if TYPE_CHECKING:
     from adsight_client.replica import Replica
@@ -24,15 +24,6 @@ FIRST_BACKOFF_S = 0.05
 LONGEST_BACKOFF_S = 2.0
 
 ONE_PIXEL_GIF = b"GIF89a\1\0\1\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
-
-
-@dataclass(frozen=True)
-class Tls:
-    """PEM files. Without `ca`, gRPC's own list of authorities is trusted."""
-
-    ca: str | os.PathLike[str] | None = None
-    cert: str | os.PathLike[str] | None = None
-    key: str | os.PathLike[str] | None = None
 
 
 class Client(ConcurrentScorer):
@@ -58,7 +49,7 @@ class Client(ConcurrentScorer):
             raise AdsightError(
                 "a client needs a server, at least 1 in flight, a timeout of up to a day and 0 or more retries"
             )
-        super().__init__(in_flight)
+        super().__init__([each_ad(self._call)], in_flight)
         self._replicas = [Replica(address.strip(), tls) for address in addresses]
         self._turns = itertools.count()
         self._timeout_s = timeout_s
@@ -74,6 +65,10 @@ class Client(ConcurrentScorer):
         super().close()
         for replica in self._replicas:
             replica.close()
+
+    def _call(self, ad: Tensors) -> Tensors:
+        """The server's whole pipeline, as the client's one step."""
+        return self._infer({name: ad[name] for name in ad if name != WANTED}, ad[WANTED][0].tolist())
 
     def _infer(self, inputs: Tensors, output_names: Sequence[str]) -> Tensors:
         started = time.monotonic()

@@ -9,7 +9,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from adsight.ensemble import ENSEMBLE_NAME, Tensors
 from adsight.errors import AdsightError, ErrorCode, ScoringError
-from adsight_client.client import Tls
+from adsight_client.tls import Tls
 
 _CHANNEL_OPTIONS = [
     # Naming any option drops tritonclient's own limits.

@@ -1,6 +1,5 @@
 """Builds a bundle from trained weights."""
 
-import functools
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +10,10 @@ from tqdm import tqdm
 from adsight.bundle import MANIFEST, NORMS_FILE, open_bundle, seal_bundle
 from adsight.ensemble import graph_steps
 from adsight.errors import AdsightError
-from adsight.networks.eager import run_module
+from adsight.networks.eager import module_step
 from adsight.networks.presets import Preset
 from adsight.networks.weights import load_weights
-from adsight.pipeline import run_steps
+from adsight.pipeline import run_one
 from adsight.vocabulary import SCORE_RANGES
 from adsight_export.calibration import Calibration
 from adsight_export.graphs import export_graph
@@ -35,15 +34,15 @@ def build_bundle(preset: Preset, weights: Path, ads: Sequence[str], folder: Path
         # Rounded as the graphs store them, so that the comparison sees the export's faults alone.
         network.half().float().eval()
     steps = graph_steps(preset.shapes)
-    eager = [functools.partial(run_module, networks[step.name], step) for step in steps]
+    eager = [module_step(networks[step.name], step) for step in steps]
 
     samples = [preprocessed(ad, preset.shapes) for ad in ads[:: -(-len(ads) // MAX_ADS)]]
-    checked = [run_steps(eager, sample) for sample in samples[::CHECKED_EVERY]]
+    checked = [run_one(eager, sample) for sample in samples[::CHECKED_EVERY]]
     del samples[::CHECKED_EVERY]
     calibration = Calibration(networks)
     with calibration.watching():
         for sample in tqdm(samples, "calibration", mininterval=5):
-            run_steps(eager, sample)
+            run_one(eager, sample)
 
     for step in tqdm(steps, "export"):
         graph = export_graph(networks[step.name], step, checked[0], calibration.ranges(step.name))

@@ -13,10 +13,11 @@ from platformdirs import user_cache_path
 from adsight.bundle import Bundle
 from adsight.ensemble import GPU_BATCHES, Step, Tensors, graph_steps
 from adsight.errors import AdsightError
-from adsight.runtimes import RunStep, load_graph
+from adsight.runtimes import load_graph
 from adsight.runtimes.derivation import derivation_hash
 from adsight.runtimes.precision import derive_graph
 from adsight.settings import Settings
+from adsight.steps.base import Forward
 from adsight_export.parity import Gap, batched_gaps, within_tolerance
 from adsight_export.probes import probe_tensors
 from adsight_export.staging import staged
@@ -86,7 +87,7 @@ def compile_graph(tensorrt: Any, graph: bytes, step: Step, timing_cache: Path | 
 def _check_engines(bundle: Bundle, precision: str, folder: Path, ads: Sequence[str]) -> None:
     from polygraphy.backend.trt import EngineFromBytes, TrtRunner
 
-    def as_step(runner: Any, step: Step) -> RunStep:
+    def as_step(runner: Any, step: Step) -> Forward:
         def run(tensors: Tensors) -> Tensors:
             outputs = runner.infer({tensor.name: tensors[tensor.name] for tensor in step.inputs})
             return {name: values.copy() for name, values in outputs.items()}  # The runner reuses its buffers.

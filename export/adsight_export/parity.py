@@ -8,9 +8,10 @@ import numpy as np
 from adsight.bundle import Bundle
 from adsight.ensemble import Tensors, graph_steps, join_ads, one_ad
 from adsight.errors import AdsightError
-from adsight.pipeline import run_steps
-from adsight.runtimes import RunStep, load_graph
+from adsight.pipeline import run_one
+from adsight.runtimes import load_graph
 from adsight.settings import GRAPH_RUNTIMES, Settings
+from adsight.steps.base import Forward, each_ad
 from adsight.vocabulary import ATTRIBUTE_LABELS, SCORE_RANGES
 
 # The largest mean gap allowed in any output, as a share of its range.
@@ -41,15 +42,16 @@ def check_parity(bundle: Bundle, expected: list[Tensors]) -> list[Gap]:
 
 
 def batched_gaps(
-    runtime: str, precision: str, steps: Sequence[RunStep], expected: list[Tensors], batch_sizes: Sequence[int]
+    runtime: str, precision: str, graphs: Sequence[Forward], expected: list[Tensors], batch_sizes: Sequence[int]
 ) -> list[Gap]:
-    """Runs the ads of `expected` through `steps` in full batches of each size, with repeats to fill the last."""
+    """Runs the ads of `expected` through `graphs` in full batches of each size, with repeats to fill the last."""
     gaps = []
     for size in batch_sizes:
         ads = [expected[index % len(expected)] for index in range(-(-len(expected) // size) * size)]
         actual = []
         for start in range(0, len(ads), size):
-            outputs = run_steps(steps, join_ads(ads[start : start + size]))
+            # As one ad, because the executor would make up for a graph that fails only on batches.
+            outputs = run_one(map(each_ad, graphs), join_ads(ads[start : start + size]))
             actual += [one_ad(outputs, row) for row in range(size)]
         gaps += _measured(f"{runtime} x{size}" if size > 1 else runtime, precision, ads, actual)
     return gaps

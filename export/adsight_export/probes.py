@@ -11,8 +11,7 @@ from adsight.ads import Ad, ImageFile
 from adsight.bundle import Bundle
 from adsight.ensemble import Shapes, Tensors, graph_steps
 from adsight.errors import AdsightError, ScoringError
-from adsight.pipeline import run_steps
-from adsight.runtimes import load_graph
+from adsight.pipeline import load_step, run_one
 from adsight.settings import Settings
 from adsight.steps.preprocess import Preprocessor
 
@@ -30,9 +29,9 @@ def preprocessed(ad: ImageFile, shapes: Shapes) -> Tensors:
 def probe_tensors(bundle: Bundle, ads: Sequence[str] = ()) -> list[Tensors]:
     """Every tensor of each probe's run through the FP32 graphs."""
     settings = Settings(str(bundle.folder), "onnxruntime", "fp32")
-    graphs = [load_graph(bundle, step, settings) for step in graph_steps(bundle.shapes)]
+    graphs = [load_step(bundle, step, settings) for step in graph_steps(bundle.shapes)]
     files: list[ImageFile] = [*sorted(EXAMPLE_ADS.glob("*")), *ads, *extreme_images()]
-    return [run_steps(graphs, preprocessed(file, bundle.shapes)) for file in files]
+    return [run_one(graphs, preprocessed(file, bundle.shapes)) for file in files]
 
 
 def extreme_images() -> list[bytes]:

@@ -15,7 +15,7 @@ from adsight.explain.fidelity import FidelityModel
 from adsight.explain.norms import Norm, Norms
 from adsight.explain.observation import Observation, observe
 from adsight.explain.rules import failure_probabilities
-from adsight.pipeline import load_step, run_steps
+from adsight.pipeline import load_step, run_one
 from adsight.results import significant
 from adsight.settings import Settings
 from adsight.vocabulary import RULES, SCORE_RANGES
@@ -42,11 +42,11 @@ def calibrate(bundle: Bundle, examples: list[Example], settings: Settings) -> Bu
     steps = [load_step(bundle, step, settings) for step in describe_steps(bundle.shapes)[:-1]]
 
     def measure(index: int) -> tuple[Observation, np.ndarray]:
-        tensors = run_steps(steps, Ad(ads[index].path).to_tensors())
+        tensors = run_one(steps, Ad(ads[index].path).to_tensors())
         gaps = np.full(len(names), np.nan)
         if index % -(-len(ads) // RESAVED_ADS) == 0:
             worn(ads[index].image(None), np.random.default_rng(index)).save(saved := io.BytesIO(), "BMP")
-            gaps = abs(_scores(tensors) - _scores(run_steps(steps, Ad(saved.getvalue()).to_tensors())))[: len(names)]
+            gaps = abs(_scores(tensors) - _scores(run_one(steps, Ad(saved.getvalue()).to_tensors())))[: len(names)]
         return observe(tensors, Explain()), gaps
 
     with ThreadPoolExecutor(settings.thread_count) as pool:
