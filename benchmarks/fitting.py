@@ -25,8 +25,8 @@ from adsight.vocabulary import SCORE_RANGES
 from adsight_training.fitting.embeddings import Embedder
 from adsight_training.fitting.folds import make_folds
 from adsight_training.fitting.outcomes import read_outcomes
-from adsight_training.fitting.table import read_table
-from adsight_training.fitting.verdict import judge
+from adsight_training.fitting.table import read_export
+from adsight_training.fitting.validation import validate
 from harness import ADSIGHT, print_table, seconds
 
 ADS, UNSEEN_ADS, ROWS, CAMPAIGN_SIZE = 3000, 1000, 100_000, 20
@@ -95,13 +95,13 @@ def agreements(model: Path, name: str, ads: list[dict[str, Any]]) -> dict[str, n
 
 
 def shuffles(table: Path, model: str) -> None:
-    outcomes = read_outcomes(read_table(table, table.stem, {}), None)[0]
+    outcomes = read_outcomes(read_export(table, table.stem, {}), None)[0]
     scores, embeddings, _ = Embedder(Settings(model))([*outcomes.files])
     folds = make_folds(outcomes, embeddings)
     shuffled = (
         replace(outcomes, values=np.random.default_rng(seed).permutation(outcomes.values)) for seed in range(100)
     )
-    refused = sum(not judge(each, scores, embeddings, folds).beats_chance for each in shuffled)
+    refused = sum(not validate(each, scores, embeddings, folds).beats_chance for each in shuffled)
     print(f"Shuffled labels refused: {refused} of 100", flush=True)
 
 

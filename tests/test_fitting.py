@@ -17,7 +17,7 @@ from adsight_training.evaluation.metrics import spearman
 from adsight_training.fitting.folds import make_folds
 from adsight_training.fitting.head import fit_head
 from adsight_training.fitting.outcomes import Outcomes
-from adsight_training.fitting.verdict import judge
+from adsight_training.fitting.validation import validate
 from harness import serving
 from helpers import FEED, records, run
 
@@ -35,23 +35,23 @@ def simulated(count, seed=0, trials=3000):
     return Outcomes(np.arange(count), values, trials.astype(float), groups, np.full(count, np.nan), True), embeddings
 
 
-def verdict_on(outcomes, embeddings):
-    return judge(outcomes, embeddings[:, -6:], embeddings, make_folds(outcomes, embeddings))
+def validation_on(outcomes, embeddings):
+    return validate(outcomes, embeddings[:, -6:], embeddings, make_folds(outcomes, embeddings))
 
 
 def test_a_cause_is_recovered_and_intervals_cover_new_outcomes():
     (outcomes, embeddings), (new, new_embeddings) = simulated(1000), simulated(1000, seed=1)
-    verdict, predicted = (
-        verdict_on(outcomes, embeddings),
+    validation, predicted = (
+        validation_on(outcomes, embeddings),
         fit_head(outcomes, embeddings, outcomes.groups)(new_embeddings),
     )
-    assert verdict.beats_chance
-    assert verdict.figures["fit"]["srcc_within_groups"].low > verdict.figures["fit"]["srcc"].value
+    assert validation.beats_chance
+    assert validation.figures["fit"]["srcc_within_groups"].low > validation.figures["fit"]["srcc"].value
     assert spearman(predicted, new_embeddings[:, 0]) > 0.95
     assert predicted.mean() == pytest.approx(new.values.mean(), rel=0.15)
     assert (
         0.85
-        < np.mean((verdict.misses[0] * predicted <= new.values) & (new.values <= verdict.misses[1] * predicted))
+        < np.mean((validation.misses[0] * predicted <= new.values) & (new.values <= validation.misses[1] * predicted))
         < 0.95
     )
 
@@ -61,7 +61,7 @@ def test_shuffled_outcomes_are_refused():
     shuffles = (
         replace(outcomes, values=np.random.default_rng(seed).permutation(outcomes.values)) for seed in range(30)
     )
-    assert sum(verdict_on(each, embeddings).beats_chance for each in shuffles) <= 3
+    assert sum(validation_on(each, embeddings).beats_chance for each in shuffles) <= 3
 
 
 def test_ads_with_few_trials_count_for_little():
@@ -114,6 +114,7 @@ def test_a_fitted_score_appears_everywhere(export, scorer, capfd):
     assert finished.returncode == 0, finished.stderr
     assert "no image for 'gone.jpg'" in finished.stderr
     assert "broken.jpg: not a whole JPEG" in finished.stderr
+    assert f"Left out 2 of {ADS + 2} rows (under 0.1% of trials)." in finished.stdout
     assert Image.open("mine/ctr.png").format == "PNG"
     assert open_bundle().id == scorer.model_id
     assert adsight_train(["fit", str(table), "--name", "profit", "--model", "mine", "--out", "both"]) == 0

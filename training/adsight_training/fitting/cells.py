@@ -1,11 +1,9 @@
-"""Reads a column's numbers or dates. A whole column shares one convention, so one clear cell settles the others."""
+"""Reads a column's numbers. A whole column shares one convention, so one clear cell settles the others."""
 
-import datetime
-import functools
 import re
 import unicodedata
+from typing import Any
 
-import dateutil.parser
 import numpy as np
 from numpy.typing import NDArray
 
@@ -56,6 +54,8 @@ def read_numbers(table: Table, role: str, wanted: NDArray[np.bool_], decimal: st
 
 
 def _number(text: str, mark: str) -> float | None:
+    if text.isdecimal() and len(text) < 20:  # Most cells need none of what follows.
+        return float(text)
     bare = _DRESSING.sub("", unicodedata.normalize("NFKC", text)).replace("\N{MINUS SIGN}", "-")
     bare = re.sub(r"^\((.+)\)$", r"-\1", bare)  # An accountant's negative.
     if not (_NUMBERS[mark].fullmatch(bare) and re.match(r"[^eE]*\d", bare)):
@@ -64,32 +64,12 @@ def _number(text: str, mark: str) -> float | None:
     return value / (100 if "%" in text else 1) if np.isfinite(value) else None
 
 
-def read_days(table: Table, wanted: NDArray[np.bool_], day_first: bool | None) -> NDArray[np.float64]:
-    """Day numbers for the `wanted` rows, and NaN for the rest and for blanks."""
-    cells = table.cells("date", wanted)
-    texts = {str(cell): index for index, cell in enumerate(cells) if str(cell).lower() not in BLANKS}
-    leads = [
-        (int(found[1]), int(found[2]), text) for text in texts if (found := re.match(r"(\d\d?)[./-](\d\d?)[./-]", text))
-    ]
-    if day_first is None and leads:
-        day_first = any(first > 12 or "." in text for first, _, text in leads)
-        if not (day_first or any(second > 12 for _, second, _ in leads)):
-            raise table.fault(
-                "date", texts[leads[0][2]], "may put the day or the month first; say which with --date-order"
-            )
-    ambiguous = {text for _, _, text in leads}
+def rough_counts(table: Table, role: str) -> NDArray[np.float64]:
+    """For weighing rows that may be notes or totals: 0 where a cell is no number, and a lone mark groups thousands."""
+    cells = table.columns[role].cells
+    counts = {cell: max(_number(str(cell), mark) or 0 for mark in ".,") for cell in set(cells) if isinstance(cell, str)}
+    return np.array([cell if isinstance(cell, int | float) else counts.get(cell, 0) for cell in cells], float)
 
-    @functools.cache
-    def day(text: str) -> float:
-        if text not in texts:
-            return np.nan
-        if re.fullmatch(r"\d{5}(\.\d+)?", text):  # A spreadsheet's own count of days.
-            return datetime.date(1899, 12, 30).toordinal() + float(text)
-        try:
-            return dateutil.parser.parse(
-                text, dayfirst=bool(day_first) and text in ambiguous, ignoretz=True
-            ).toordinal()
-        except (ValueError, OverflowError):
-            raise table.fault("date", texts[text], "is not a date; --date none leaves the column out") from None
 
-    return np.array([day(str(cell)) for cell in cells], float)
+def is_number(cell: Any) -> bool:
+    return isinstance(cell, int | float) or any(_number(str(cell), mark) is not None for mark in ".,")

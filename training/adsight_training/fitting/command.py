@@ -22,9 +22,9 @@ from adsight_training.fitting.fitted_bundle import write_fitted
 from adsight_training.fitting.folds import make_folds
 from adsight_training.fitting.head import Head, fit_head
 from adsight_training.fitting.outcomes import Outcomes, read_outcomes
-from adsight_training.fitting.presentation import agreement, draw_plot, verdict_lines
-from adsight_training.fitting.table import HEADERS, Table, read_table
-from adsight_training.fitting.verdict import judge
+from adsight_training.fitting.presentation import agreement, draw_plot, validation_lines
+from adsight_training.fitting.table import HEADERS, Table, read_export
+from adsight_training.fitting.validation import validate
 
 FEWEST_ADS, MOST_ADS = 30, 50_000
 RESAVED_ADS, RESAVED_SIDE = 40, 640
@@ -34,20 +34,19 @@ def fit(arguments: argparse.Namespace) -> int:
     settings, name = Settings(**chosen_settings(arguments)), arguments.name
     source = open_bundle(settings.model)
     _check_destination(source, name, arguments.out)
-    table = read_table(
+    export = read_export(
         arguments.table, name, {role: header for role in HEADERS if (header := getattr(arguments, role))}
     )
     day_first = arguments.date_order and arguments.date_order == "day-first"
-    outcomes, left_out = read_outcomes(table, arguments.images, arguments.decimal, day_first)
-    sys.stderr.write(terminal_lines(*(f"left out: {line}" for line in left_out)))
+    outcomes, omissions = read_outcomes(export, arguments.images, arguments.decimal, day_first)
+    sys.stderr.write(terminal_lines(*omissions.lines))
     _check_size(outcomes)
 
     with closing(Embedder(settings)) as embed:
         files, file_of_ad = np.unique(outcomes.files, return_inverse=True)
         scores, embeddings, faults = embed([*files])
-        sys.stderr.write(
-            terminal_lines(*(f"left out: {files[index]}: {fault}" for index, fault in sorted(faults.items())))
-        )
+        lines = [omissions.leave_out_file(files[index], fault) for index, fault in sorted(faults.items())]
+        sys.stderr.write(terminal_lines(*lines))
         readable = ~np.isin(file_of_ad, [*faults])
         outcomes, scores, embeddings = (
             outcomes[readable],
@@ -57,12 +56,10 @@ def fit(arguments: argparse.Namespace) -> int:
         _check_size(outcomes)
 
         folds = make_folds(outcomes, embeddings)
-        verdict, meaning = judge(outcomes, scores, embeddings, folds), _meaning(table)
-        omitted = f" {len(left_out) + len(faults)} items were left out, as listed." if left_out or faults else ""
-        sys.stdout.write(
-            terminal_lines(f"{name} is {meaning}, for {len(outcomes)} ads.{omitted}", *verdict_lines(verdict))
-        )
-        if not verdict.beats_chance:
+        validation, meaning = validate(outcomes, scores, embeddings, folds), _meaning(omissions.table)
+        heading = f"{name} is {meaning}, for {len(outcomes)} {_ads_from(omissions.table)}. {omissions.summary()}"
+        sys.stdout.write(terminal_lines(heading.rstrip(), *validation_lines(validation)))
+        if not validation.beats_chance:
             print("The fit is no better than chance, so no bundle was written.")
             return 1
         head = fit_head(outcomes, embeddings, folds.units)
@@ -71,11 +68,11 @@ def fit(arguments: argparse.Namespace) -> int:
     evidence = {
         "labels": f"Fitted to {meaning}.",
         "trained_on": {"own": len(outcomes)},
-        "agreement_on_val": agreement(verdict),
+        "agreement_on_val": agreement(validation),
     }
     with staged(arguments.out) as folder:
-        bundle = write_fitted(source, folder, name, head, verdict, noise, evidence)
-        draw_plot(verdict, name, folder / f"{name}.png")
+        bundle = write_fitted(source, folder, name, head, validation, noise, evidence)
+        draw_plot(validation, name, folder / f"{name}.png")
     print(f"{bundle.id} is in {arguments.out}, with its plot in {arguments.out / name}.png")
     return 0
 
@@ -114,6 +111,11 @@ def _meaning(table: Table) -> str:
             f" weighted by {headers['trials']}" if "trials" in headers else ""
         )
     return outcome + "".join(f", with {role}s from {headers[role]}" for role in ("group", "date") if role in headers)
+
+
+def _ads_from(table: Table) -> str:
+    sheets = ", ".join(repr(sheet) for sheet in dict.fromkeys(table.sheets) if sheet)
+    return f"ads named by {table.columns['image'].header!r}" + (f" in {sheets}" if sheets else "")
 
 
 def _noise(head: Head, outcomes: Outcomes, embeddings: np.ndarray, embed: Embedder) -> float:

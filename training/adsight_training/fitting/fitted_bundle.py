@@ -13,11 +13,11 @@ from adsight.bundle import NORMS_FILE, Bundle, seal_bundle
 from adsight.explain.norms import Norms
 from adsight.runtimes.precision import STORED_SUFFIX
 from adsight_training.fitting.head import Head
-from adsight_training.fitting.verdict import Verdict
+from adsight_training.fitting.validation import Validation
 
 
 def write_fitted(
-    source: Bundle, folder: Path, name: str, head: Head, verdict: Verdict, noise: float, evidence: dict[str, Any]
+    source: Bundle, folder: Path, name: str, head: Head, validation: Validation, noise: float, evidence: dict[str, Any]
 ) -> Bundle:
     """A score of the same name is replaced."""
     shutil.copytree(source.folder, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
@@ -25,7 +25,7 @@ def write_fitted(
     names = tuple(dict.fromkeys([*source.fitted, name]))
     graph = onnx.load(folder / "ssat.onnx")
     tensors = {tensor.name: tensor for tensor in graph.graph.initializer}
-    for field, values in _slot(head, verdict).items():
+    for field, values in _slot(head, validation).items():
         tensor = tensors[f"fitted.{field}{STORED_SUFFIX}"]
         slots = numpy_helper.to_array(tensor).copy()
         slots[names.index(name)] = values
@@ -39,9 +39,9 @@ def write_fitted(
     return bundle
 
 
-def _slot(head: Head, verdict: Verdict) -> dict[str, Any]:
-    exponent = np.round(np.log2(np.abs(verdict.predicted).mean()))
-    unit, (low, high) = 2.0**exponent, verdict.misses
+def _slot(head: Head, validation: Validation) -> dict[str, Any]:
+    exponent = np.round(np.log2(np.abs(validation.predicted).mean()))
+    unit, (low, high) = 2.0**exponent, validation.misses
     if head.is_rate:
         terms = {"weight": head.weight, "bias": head.bias - np.log(unit), "stretch": (1, low, high), "shift": 0}
     else:

@@ -1,9 +1,5 @@
 """Turns a table's rows into one outcome for each ad."""
 
-import functools
-import os
-import re
-import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -13,9 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adsight.errors import AdsightError
-from adsight.images.sources import ImageFinder
-from adsight_training.fitting.cells import read_days, read_numbers
-from adsight_training.fitting.table import Table
+from adsight_training.fitting.cells import read_numbers
+from adsight_training.fitting.dates import read_days
+from adsight_training.fitting.image_ids import ImageIds, folded, id_text
+from adsight_training.fitting.omissions import Omissions
+from adsight_training.fitting.pivots import flatten, without_summaries
+from adsight_training.fitting.table import Export, Table, join_tables
 
 # A share is fitted as a rate, so that no prediction is negative. Without trials, a row counts as this many successes.
 ASSUMED_SUCCESSES = 3
@@ -42,29 +41,47 @@ class Outcomes:
 
 
 def read_outcomes(
-    table: Table, images: Path | None, decimal: str | None = None, day_first: bool | None = None
-) -> tuple[Outcomes, list[str]]:
-    """Also returns a line for whatever was left out."""
-    names, finder = [*map(_name, table.columns["image"].cells)], _ImageNames(table, images)
-    found = {name: finder.find(name) for name in dict.fromkeys(names)}
-    matched = np.array([found[name] is not None for name in names], bool)
-    if not matched.any():
-        seen = f"such as {names[0]!r}" if names else "as there are no rows"
-        raise AdsightError(f"{table.path}: no {table.columns['image'].header!r} names an image, {seen}; see --images")
+    export: Export, images: Path | None, decimal: str | None = None, day_first: bool | None = None
+) -> tuple[Outcomes, Omissions]:
+    ids = ImageIds(export.tables[0].path, images)
+    parts = [flatten(ids.with_best_column(table), ids) for table in export.tables if len(table)]
+    if not parts:
+        raise AdsightError(f"{export.tables[0].path}: nothing names an image, as there are no rows")
+    layouts = [part.table.layout for part in parts if any(part.files)]
+    if not layouts:
+        first = parts[0].table
+        headers = " or ".join(repr(column.header) for column in first.id_columns)
+        example = next(filter(None, map(id_text, first.columns["image"].cells)), "")
+        raise AdsightError(f"{first.path}: no {headers} names an image, such as {example!r}; see --images")
+    unrelated = [part.table for part in parts if part.table.layout not in layouts]
+    parts, summaries = without_summaries([part for part in parts if part.table.layout in layouts])
+    table = join_tables([part.table for part in parts])
+    is_total = np.concatenate([part.is_total for part in parts])
+    files = [file for part in parts for file in part.files]
+    matched = np.array([file is not None for file in files]) & ~is_total
     totals, trials, is_rate = _totals_and_trials(table, matched, decimal)
     kept = matched & np.isfinite(totals) & (trials > 0)
 
-    first_rows = dict(zip(names[::-1], table.row_numbers[::-1], strict=True))
-    left_out = [f"no image for {name!r} (row {first_rows[name]})" for name, file in found.items() if file is None]
-    if empty := int((matched & ~kept).sum()):
-        left_out.append(
-            f"{empty} rows without a value or without trials, from row {table.row_numbers[(matched & ~kept).argmax()]}"
-        )
+    omissions = Omissions(table, is_total, [file if keep else None for file, keep in zip(files, kept, strict=True)])
+    omissions.lines += [note for part in parts for note in part.notes]
+    for sheet, count in export.unread_sheets.items():
+        omissions.pass_over(count, f"sheet {sheet!r} has no header")
+    for tables, reason in ((unrelated, "has other columns and no images"), (summaries, "repeats or sums the others")):
+        for each in tables:
+            omissions.pass_over(len(each), f"the table from {each.place(0)} {reason}")
+    if is_total.any():
+        omissions.pass_over(int(is_total.sum()), f"totals of other rows, from {table.place(int(is_total.argmax()))}")
+    unmatched = defaultdict(list)
+    for row in np.flatnonzero(~matched & ~is_total):
+        unmatched[id_text(table.columns["image"].cells[row])].append(row)
+    for name, rows in unmatched.items():
+        omissions.leave_out(rows, f"no image for {name!r}" if name else f"no {table.columns['image'].header!r}")
+    omissions.leave_out([*np.flatnonzero(matched & ~kept)], "no value or no trials")
 
-    groups = [*map(_name, table.columns["group"].cells)] if "group" in table.columns else [""] * len(names)
+    groups = [*map(id_text, table.columns["group"].cells)] if "group" in table.columns else [""] * len(table)
     keys: dict[tuple[str | None, str], int] = {}
     ad_of_row = np.array(
-        [keys.setdefault((found[names[row]], _key(groups[row])), len(keys)) for row in np.flatnonzero(kept)], int
+        [keys.setdefault((files[row], folded(groups[row])), len(keys)) for row in np.flatnonzero(kept)], int
     )
     first_days = np.full(len(keys), np.nan)
     if "date" in table.columns:
@@ -82,7 +99,7 @@ def read_outcomes(
     if is_rate and (outcomes.values > 1).mean() > 0.1:
         raise AdsightError(f"{table.path}: many ads have more successes than trials; are the two columns swapped?")
     # The order of the rows must not decide the folds.
-    return outcomes[np.lexsort((outcomes.groups, outcomes.files.astype(str)))], left_out
+    return outcomes[np.lexsort((outcomes.groups, outcomes.files.astype(str)))], omissions
 
 
 def _totals_and_trials(table: Table, matched: NDArray[np.bool_], decimal: str | None) -> tuple[Any, Any, bool]:
@@ -103,47 +120,3 @@ def _totals_and_trials(table: Table, matched: NDArray[np.bool_], decimal: str | 
     if is_rate and "trials" not in numbers:
         trials *= ASSUMED_SUCCESSES / values.mean()
     return numbers["value"] * trials, trials, is_rate
-
-
-def _name(cell: Any) -> str:
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
-
-
-class _ImageNames:
-    """Finds a cell's image by its path or, under `--images`, by its file name with or without the suffix."""
-
-    def __init__(self, table: Table, images: Path | None) -> None:
-        if images and not images.is_dir():
-            raise AdsightError(f"--images {images} is not a folder")
-        self._table, self._images = table, images
-
-    def find(self, name: str) -> str | None:
-        if re.fullmatch(r"\d[.,]\d+[eE]\+\d+", name):
-            raise AdsightError(f"{self._table.path}: a spreadsheet has rounded the id {name}; export the file again")
-        relative = name.replace("\\", "/")
-        for folder in filter(None, (self._images, self._table.path.parent)):
-            for path in (folder / name, folder / relative):
-                if name and os.path.isfile(path):
-                    return os.path.realpath(path)
-        file_name = _key(relative.rpartition("/")[2])
-        files = (
-            self._by_name.get(file_name) or self._by_name.get(file_name.lstrip("0") or "0", set()) if name else set()
-        )
-        if len(files) > 1:
-            raise AdsightError(f"{name!r} could be {' or '.join(sorted(files)[:2])}; give its path, or remove one")
-        return next(iter(files), None)
-
-    @functools.cached_property
-    def _by_name(self) -> dict[str, set[str]]:
-        index = defaultdict(set)
-        for file in ImageFinder().expand(str(self._images)) if self._images else ():
-            stem = _key(Path(file).stem)
-            # A spreadsheet drops an id's leading zeros.
-            for key in (_key(Path(file).name), stem, *[stem.lstrip("0") or "0"] * stem.isdigit()):
-                index[key].add(os.path.realpath(file))
-        return index
-
-
-@functools.lru_cache(maxsize=4096)
-def _key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -28,7 +28,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Validation:
     method: str
     tested: Outcomes
     predicted: NDArray[np.float64]
@@ -45,7 +45,9 @@ class Verdict:
         return any(estimate.low > 0 for measure, estimate in self.figures["fit"].items() if measure != "top_fifth_lift")
 
 
-def judge(outcomes: Outcomes, scores: NDArray[np.float32], embeddings: NDArray[np.float32], folds: Folds) -> Verdict:
+def validate(
+    outcomes: Outcomes, scores: NDArray[np.float32], embeddings: NDArray[np.float32], folds: Folds
+) -> Validation:
     predicted, constant = np.full((2, len(outcomes)), np.nan)
     for tested in folds.tests:
         known = outcomes[~tested]
@@ -71,7 +73,7 @@ def judge(outcomes: Outcomes, scores: NDArray[np.float32], embeddings: NDArray[n
     bands = np.array_split(np.argsort(predicted), BANDS)
     misses = seen.values / predicted if seen.is_rate else seen.values - predicted
     low, high = np.quantile(misses, INTERVAL).tolist()
-    return Verdict(
+    return Validation(
         folds.method,
         seen,
         predicted,
