@@ -102,7 +102,7 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
 
     # For explain alone. Some repeat a public tensor, which no step may read.
     asked = tuple(Tensor(name, "STRING", (1,)) for name in ("placement_name", "options", "crops"))
-    seen = (Tensor("gaze_map", "FP32", grid), Tensor("layout", "FP32", (count, ELEMENT_FIELDS)))
+    observed = (Tensor("gaze_map", "FP32", grid), Tensor("layout", "FP32", (count, ELEMENT_FIELDS)))
     rule_failure = Tensor("rule_failure", "FP32", (len(RULES),))
 
     about_the_file = (
@@ -143,9 +143,9 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
         Step("preprocess", PUBLIC_INPUTS, (canvas, *folding, frame, given, *asked, *about_the_file)),
         Step("detector", pixels, (detections,)),
         Step("saliency", (*pixels, frame, detections), (gaze, cover, *stages)),
-        Step("fusion", (gaze, cover, detections, given, frame), (attention_maps, measures, *seen, *about_gaze)),
+        Step("fusion", (gaze, cover, detections, given, frame), (attention_maps, measures, *observed, *about_gaze)),
         Step("ssat", (*(stages or (canvas,)), attention_maps, measures, frame), (*about_the_ad, rule_failure)),
-        Step("explain", (IMAGE, canvas, frame, *asked, *seen, rule_failure), explained),
+        Step("explain", (IMAGE, canvas, frame, *asked, gaze, *observed, rule_failure), explained),
     )
 
 

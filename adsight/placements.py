@@ -2,15 +2,33 @@
 
 import math
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
+
+import numpy as np
 
 from adsight.errors import AdsightError
+from adsight.images.geometry import Box, area, share_inside
+from adsight.vocabulary import KINDS
 
 SHIPPED_PLACEMENTS = Path(__file__).with_suffix(".toml")
 SIDES = ("left", "top", "right", "bottom")
 SHAPE_TOLERANCE = 0.01
-VISIBLE_SHARE = 0.9
+# Finding fault with an element takes more confidence than listing one does.
+ADVISED_CONFIDENCE = 0.4
+# Words are lost with a tenth of their box. A product or a face often fills the frame, and still shows with a third.
+MOST_HIDDEN = dict.fromkeys(KINDS, 2 / 3) | dict.fromkeys(("text", "logo", "cta", "promo"), 0.1)
+
+
+class Located(Protocol):
+    @property
+    def kind(self) -> str: ...
+    @property
+    def box(self) -> Box: ...
+    @property
+    def confidence(self) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -51,6 +69,17 @@ class Placement:
 
     def _margins(self) -> list[float]:
         return [self.keep_clear.get(side, 0) for side in SIDES]
+
+
+def hidden_shares(elements: Sequence[Located], safe_area: Box) -> dict[int, float]:
+    """The elements that a placement hides, by index, with the share of each that lies outside its safe area."""
+    boxes = np.array([each.box for each in elements], np.float32).reshape(-1, 4)
+    outside = (1 - share_inside(boxes, np.array([safe_area], np.float32))[:, 0]) * (area(boxes) > 0)
+    return {
+        index: share
+        for index, (each, share) in enumerate(zip(elements, outside.tolist(), strict=True))
+        if each.confidence >= ADVISED_CONFIDENCE and share > MOST_HIDDEN[each.kind]
+    }
 
 
 def load_placements(users_file: str | None = None) -> dict[str, Placement]:

@@ -29,8 +29,8 @@ class Standing:
     def to_dict(self) -> dict[str, Any]:
         record = self.outcome.to_dict()
         names: dict[str, Any] = {name: record[name] for name in ("file", "id") if name in record}
-        verdict = {"rank": self.rank, "tied": self.tied, "score": self.score, "passed": self.fell_at is None}
-        return {**names, **verdict, "fell_at": self.fell_at, "faults": [*self.faults], **record}
+        standing = {"rank": self.rank, "tied": self.tied, "score": self.score, "passed": self.fell_at is None}
+        return {**names, **standing, "fell_at": self.fell_at, "faults": [*self.faults], **record}
 
 
 def chosen_score(by: str | None, fitted: Collection[str]) -> str:

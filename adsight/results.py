@@ -11,8 +11,9 @@ from adsight.ads import Ad, input_hash
 from adsight.ensemble import Tensors
 from adsight.errors import ErrorCode, ScoringError
 from adsight.explain.explanation import Explanation
-from adsight.images.geometry import Box, as_box, share_inside
-from adsight.placements import VISIBLE_SHARE
+from adsight.explain.options import Explain
+from adsight.images.geometry import Box, as_box
+from adsight.placements import hidden_shares
 from adsight.vocabulary import ATTRIBUTE_LABELS, KINDS, SCORE_RANGES
 
 DECIMALS = 4
@@ -63,7 +64,7 @@ class PlacementFit:
     safe_area: Box
     """What is neither cropped away nor covered by the platform's controls."""
     hidden_elements: tuple[int, ...]
-    """Indices of the elements that lie more than a tenth outside the safe area."""
+    """Indices of the elements that lie too far outside the safe area."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,8 @@ class Result:
             for place, score in zip(row["percentiles"].tolist(), scores.values(), strict=True)
         ]
         elements = [_element(row, index) for index in range(row["element_count"].item())]
-        if explanation := Explanation.decoded(row["explanation"].item()) if "explanation" in row else None:
+        explanation = Explanation.decoded(row["explanation"].item()) if "explanation" in row else None
+        if explanation and Explain.decoded(inputs["explain_options"].item()).saliency != "network":
             gazes = zip(elements, explanation.element_gaze, strict=True)
             elements = [replace(element, attention=gaze.attention) for element, gaze in gazes]
         return cls(
@@ -125,7 +127,7 @@ class Result:
                 for name, labels in ATTRIBUTE_LABELS.items()
             },
             elements=tuple(elements),
-            placement=_placement_fit(ad.placement, row) if ad.placement else None,
+            placement=_placement_fit(ad.placement, row, elements) if ad.placement else None,
             explanation=explanation,
             heatmap=row.get("scanpath_heatmap", row.get("heatmap")),
             embedding=row.get("embedding"),
@@ -160,7 +162,7 @@ class Result:
             }
         if self.explanation:
             for element, gaze in zip(record["elements"], self.explanation.element_gaze, strict=True):
-                element.update(vars(gaze))
+                element.update(vars(gaze), attention=element["attention"])
             record |= self.explanation.to_dict()
         return record
 
@@ -195,12 +197,10 @@ def _element(row: Tensors, index: int) -> Element:
     return Element(KINDS[row["element_kinds"][index]], as_box(row["element_boxes"][index]), confidence, attention)
 
 
-def _placement_fit(name: str, row: Tensors) -> PlacementFit:
-    boxes = row["element_boxes"][: row["element_count"].item()]
-    hidden = np.flatnonzero(share_inside(boxes, row["safe_area"][None]) < VISIBLE_SHARE)
-    return PlacementFit(
-        name, row["size_ok"].item(), row["weight_ok"].item(), as_box(row["safe_area"]), tuple(hidden.tolist())
-    )
+def _placement_fit(name: str, row: Tensors, elements: list[Element]) -> PlacementFit:
+    safe_area = as_box(row["safe_area"])
+    hidden = tuple(hidden_shares(elements, safe_area))
+    return PlacementFit(name, row["size_ok"].item(), row["weight_ok"].item(), safe_area, hidden)
 
 
 def significant(value: float) -> float:

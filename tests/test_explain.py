@@ -42,6 +42,18 @@ def test_explaining_changes_no_score_and_is_the_same_over_grpc(scorer, client, e
     assert expected[path].explanation is None
 
 
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def test_an_element_has_one_share_of_gaze_however_it_is_asked_for(scorer, path):
+    box = (0.1, 0.2, 0.4, 0.7)
+    ad = Ad(path, [("logo", box)], regions={"same": box})
+    plain, explained = scorer.score(ad), scorer.score(ad, explain=True)
+    shares = [each.attention for each in plain.elements]
+    assert explained.elements == plain.elements
+    assert [each["attention"] for each in explained.to_dict()["elements"]] == shares
+    gazes = [*explained.explanation.element_gaze, explained.explanation.regions["same"].gaze]
+    assert [each.attention for each in gazes] == pytest.approx([*shares, shares[0]], abs=1.1e-4)
+
+
 def test_a_sound_ad_passes_and_gets_no_advice(scorer):
     told = scorer.score(FEED, explain=True).explanation
     assert (told.advice, all(told.stages.values())) == ((), True)
@@ -56,9 +68,7 @@ def test_regions_and_boxes_may_be_in_pixels_or_fractions(scorer, expected):
     left, right, button = result.explanation.regions.values()
     assert (right.box, button.box) == ((540, 0, 1080, 1080), BUTTON)
     assert left.gaze.attention + right.gaze.attention == pytest.approx(1, abs=1e-3)
-    assert [each.attention for each in result.elements] == pytest.approx(
-        [each.attention for each in expected[FEED].elements], abs=1e-3
-    )
+    assert result.elements == expected[FEED].elements
     in_pixels, in_fractions = (scorer.score(Ad(FEED, [("logo", box)])) for box in [(0, 0, 540, 270), (0, 0, 0.5, 0.25)])
     assert in_pixels.elements == in_fractions.elements
 

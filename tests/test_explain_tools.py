@@ -30,7 +30,7 @@ def test_gaze_takes_the_peaks_in_order_and_returns_to_them():
 def test_gaze_on_a_box():
     heatmap, size = blobs((0.25, 0.5, 3), (0.75, 0.5, 1)), (800, 200)
     boxes = np.float32([(0, 0, 400, 200), (400, 0, 800, 200), (380, 0, 420, 10)])
-    left, right, corner = gaze_on(boxes, heatmap, scanpath(heatmap, size), size)
+    left, right, corner = gaze_on(boxes, heatmap, np.float32([0, 0, 1, 1, *size]), scanpath(heatmap, size))
     assert (left.attention, left.relative_attention, left.first_fixation) == (0.75, 1.5, 1)
     assert right.first_fixation > 1
     assert left.fixations + right.fixations == 20

@@ -4,6 +4,8 @@ import pytest
 
 from adsight import Ad, AdsightError, Scorer
 from adsight.placements import load_placements
+from adsight.ranking import rank
+from adsight.vocabulary import KINDS
 from adsight_client import Client
 from harness import encode, serving
 from helpers import FEED, RECTANGLE, STORY, noise
@@ -36,6 +38,23 @@ def test_a_covered_button_is_named_and_no_score_moves(scorer, client):
     assert (result.placement.size_ok, result.placement.weight_ok) == (True, True)
     assert {0, 1} & set(result.placement.hidden_elements) == {1}
     assert result.scores == client.score(Ad(STORY, boxes)).scores
+
+
+@pytest.mark.parametrize(
+    ("kind", "box", "is_hidden"),
+    [
+        ("product", (300, 1400, 800, 1800), True),
+        ("product", (0, 0, 1080, 1920), False),
+        ("face", (300, 1400, 800, 1800), True),
+        ("text", (300, 1148, 800, 1268), True),
+        ("text", (300, 1148, 800, 1253), False),
+    ],
+)
+def test_score_and_rank_agree_on_what_is_hidden(scorer, kind, box, is_hidden):
+    in_view = [(other, (300, 400, 800, 900)) for other in KINDS if other != kind]
+    result = scorer.score(Ad(STORY, [(kind, box), *in_view], placement="meta-reels"), explain=True)
+    assert result.placement.hidden_elements == (0,) * is_hidden
+    assert (rank([result])[0].faults == ("hidden_element",)) == is_hidden
 
 
 def test_a_heavy_file(client):

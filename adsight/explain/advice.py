@@ -10,9 +10,9 @@ import numpy as np
 from adsight.ensemble import FIXATIONS, MAX_ADVICE
 from adsight.explain.explanation import Advice, Rule
 from adsight.explain.norms import Norms
-from adsight.explain.observation import Observation, Seen
-from adsight.images.geometry import Box, area, as_box, share_inside
-from adsight.placements import VISIBLE_SHARE, Placement
+from adsight.explain.observation import Observation, ObservedElement
+from adsight.images.geometry import Box, area, as_box
+from adsight.placements import MOST_HIDDEN, Placement, hidden_shares
 
 Ranked: TypeAlias = tuple[float, Advice]
 """A fix and its severity: from 4 the platform objects, from 3 the image is flawed, and below that the design is."""
@@ -82,24 +82,27 @@ HIGH_MEASURES = {
 }
 HIGH_PERCENTILE = 80
 _NAMES = {"cta": "button", "promo": "offer"}
-_MUST_SHOW = ("text", "logo", "cta", "promo")
 
 
 def advise(
-    seen: Observation, rules: dict[str, Rule], norms: Norms, placement: tuple[str, Placement] | None, file_bytes: int
+    observed: Observation,
+    rules: dict[str, Rule],
+    norms: Norms,
+    placement: tuple[str, Placement] | None,
+    file_bytes: int,
 ) -> tuple[Advice, ...]:
-    found = [*_for_measures(seen, norms), *_for_missing_logo(seen, norms), *_for_rules(seen, rules, norms)]
+    found = [*_for_measures(observed, norms), *_for_missing_logo(observed, norms), *_for_rules(observed, rules, norms)]
     if placement:
-        found += _for_placement(seen, *placement, file_bytes)
+        found += _for_placement(observed, *placement, file_bytes)
     return tuple(advice for _, advice in sorted(found, key=lambda pair: -pair[0])[:MAX_ADVICE])
 
 
-def _for_measures(seen: Observation, norms: Norms) -> Iterator[Ranked]:
+def _for_measures(observed: Observation, norms: Norms) -> Iterator[Ranked]:
     for name, check in CHECKS.items():
-        measured, norm = seen.measures.get(name), norms.measures.get(name)
+        measured, norm = observed.measures.get(name), norms.measures.get(name)
         if not (measured and norm) or measured.value >= norm.limit:
             continue
-        if any(element.gaze.fixations for element in seen.of_kind(*check.unless_fixated)):
+        if any(element.gaze.fixations for element in observed.of_kind(*check.unless_fixated)):
             continue
         message = check.finding.format(value=measured.value, typical=norm.typical)
         if check.unless_fixated:
@@ -109,60 +112,64 @@ def _for_measures(seen: Observation, norms: Norms) -> Iterator[Ranked]:
         yield severity, Advice(check.code, measured.box, name, round(measured.value, 4), norm.typical, message)
 
 
-def _for_missing_logo(seen: Observation, norms: Norms) -> Iterator[Ranked]:
+def _for_missing_logo(observed: Observation, norms: Norms) -> Iterator[Ranked]:
     """Many sound ads leave the brand to the post around them, but hardly any that has a button does."""
     norm = norms.measures.get("logo_area")
-    if norm and seen.of_kind("cta") and not any(element.kind == "logo" for element in seen.elements):
+    if norm and observed.of_kind("cta") and not any(element.kind == "logo" for element in observed.elements):
         message = f"Add a logo, or enlarge it: none can be made out, and a typical one covers {norm.typical:.1%}."
-        yield 2, Advice("no_logo", (0, 0, *seen.size), "logo_area", 0, norm.typical, message)
+        yield 2, Advice("no_logo", (0, 0, *observed.size), "logo_area", 0, norm.typical, message)
 
 
-def _for_rules(seen: Observation, rules: dict[str, Rule], norms: Norms) -> Iterator[Ranked]:
+def _for_rules(observed: Observation, rules: dict[str, Rule], norms: Norms) -> Iterator[Ranked]:
     for name, rule in rules.items():
         if rule.passed is not False or rule.probability is None:
             continue
         flaw = rule.evidence.get("flaw", "none")
         fix, kinds, measure = FIDELITY_FIXES[flaw] if name == "image_fidelity" else RULE_FIXES[name]
-        if measure in norms.measures and seen.measures[measure].value > norms.measures[measure].limit:
-            value, target = round(seen.measures[measure].value, 4), norms.measures[measure].typical
-            finding, borne_out = HIGH_MEASURES[measure].format(value=value, typical=target), 0.5
+        if measure in norms.measures and observed.measures[measure].value > norms.measures[measure].limit:
+            value, target = round(observed.measures[measure].value, 4), norms.measures[measure].typical
+            finding, support = HIGH_MEASURES[measure].format(value=value, typical=target), 0.5
         else:
-            measure, value, target, borne_out = "failure_probability", rule.probability, rule.threshold, 0
+            measure, value, target, support = "failure_probability", rule.probability, rule.threshold, 0
             finding = f"the chance that it fails {name} is {value:.0%}, and passing takes {target:.0%} or less"
         if phrases := rule.evidence.get("pushy_phrases"):
             fix += f" ({', '.join(phrases[:3])})"
         certainty = (rule.probability - rule.threshold) / (1 - rule.threshold)
-        severity = 3.5 if flaw != "none" else 1 + borne_out + 1.5 * math.sqrt(certainty)
+        severity = 3.5 if flaw != "none" else 1 + support + 1.5 * math.sqrt(certainty)
         yield (
             severity,
-            Advice(name, _around(seen.of_kind(*kinds), seen.size), measure, value, target, f"{fix}: {finding}."),
+            Advice(
+                name, _around(observed.of_kind(*kinds), observed.size), measure, value, target, f"{fix}: {finding}."
+            ),
         )
 
 
-def _for_placement(seen: Observation, name: str, placement: Placement, file_bytes: int) -> Iterator[Ranked]:
-    whole, (width, height) = (0, 0, *seen.size), seen.size
-    safe_area = np.array([placement.safe_area(width, height)], np.float32)
-    if elements := seen.of_kind(*_MUST_SHOW):
-        boxes = np.array([element.box for element in elements], np.float32)
-        hidden = 1 - share_inside(boxes, safe_area)[:, 0]
-        if (hidden > 1 - VISIBLE_SHARE).any():
-            worst = int((hidden * area(boxes) * (hidden > 1 - VISIBLE_SHARE)).argmax())
-            kind, share = elements[worst].kind, round(float(hidden[worst]), 2)
-            message = (
-                f"Move the {_NAMES.get(kind, kind)} inside {[*as_box(safe_area[0])]}: {name} hides {share:.0%} of it."
-            )
-            yield 4 + share, Advice("hidden_element", elements[worst].box, "hidden_share", share, 0, message)
+def _for_placement(observed: Observation, name: str, placement: Placement, file_bytes: int) -> Iterator[Ranked]:
+    whole, (width, height) = (0, 0, *observed.size), observed.size
+    safe_area = as_box(np.array(placement.safe_area(width, height), np.float32))
+    if hidden := hidden_shares(observed.elements, safe_area):
+        index = min(hidden, key=lambda index: _hiding_order(observed.elements[index], hidden[index]))
+        worst, share = observed.elements[index], round(hidden[index], 2)
+        message = (
+            f"Move the {_NAMES.get(worst.kind, worst.kind)} inside {[*safe_area]}: {name} hides {share:.0%} of it."
+        )
+        yield 4 + share, Advice("hidden_element", worst.box, "hidden_share", share, 0, message)
     if not placement.takes_size(width, height):
         wanted = placement.nearest_size(width, height)
         message = f"Export it at {wanted[0]}x{wanted[1]}: {name} does not take {width}x{height}."
         axis = int(width == wanted[0])
-        yield 6, Advice("wrong_size", whole, ("width", "height")[axis], seen.size[axis], wanted[axis], message)
+        yield 6, Advice("wrong_size", whole, ("width", "height")[axis], observed.size[axis], wanted[axis], message)
     if not placement.takes_weight(file_bytes):
         kilobytes = math.ceil(file_bytes / 1024)
         message = f"Make the file lighter: it has {kilobytes} KB, and {name} takes {placement.max_kb:g}."
         yield 5.5, Advice("heavy_file", whole, "kilobytes", kilobytes, placement.max_kb, message)
 
 
-def _around(elements: list[Seen], size: tuple[int, int]) -> Box:
+def _hiding_order(element: ObservedElement, hidden_share: float) -> tuple[float, float]:
+    """Lost words come before a cropped picture, and then the largest loss."""
+    return MOST_HIDDEN[element.kind], -hidden_share * float(area(np.array(element.box, np.float32)))
+
+
+def _around(elements: list[ObservedElement], size: tuple[int, int]) -> Box:
     corners = np.reshape([element.box for element in elements] or [(0, 0, *size)], (-1, 2))
     return as_box(np.r_[corners.min(axis=0), corners.max(axis=0)])

@@ -1,5 +1,6 @@
 """Everything that the explain step measures in one ad, before any of it is judged."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,23 +10,22 @@ from PIL import Image
 from adsight.ensemble import Tensors
 from adsight.explain import colour
 from adsight.explain.copywriting import Copy, read_copy
-from adsight.explain.explanation import Gaze
+from adsight.explain.explanation import Gaze, Region
 from adsight.explain.fidelity import Detail, cut_crops, measure_detail
 from adsight.explain.itti_koch import itti_koch
 from adsight.explain.options import Explain
 from adsight.explain.scanpath import gaze_on, scanpath
 from adsight.images.decoding import decode, stored_pixels
-from adsight.images.geometry import Box, area, as_box
+from adsight.images.geometry import Box, area, as_box, callers_box
+from adsight.placements import ADVISED_CONFIDENCE
 from adsight.vocabulary import KINDS, RULES
 
-# Advice names an element, so it takes more confidence than listing one does.
-ADVISED_CONFIDENCE = 0.4
 READABLE_LINE_PIXELS = 10
 COLOUR_SAMPLES = 64
 
 
 @dataclass(frozen=True)
-class Seen:
+class ObservedElement:
     kind: str
     box: Box
     confidence: float
@@ -33,7 +33,7 @@ class Seen:
 
 
 @dataclass(frozen=True)
-class Measured:
+class Measurement:
     value: float
     box: Box
 
@@ -43,15 +43,16 @@ class Observation:
     size: tuple[int, int]
     heatmap: NDArray[np.float32]
     path: NDArray[np.float64]
-    elements: list[Seen]
+    elements: list[ObservedElement]
+    regions: dict[str, Region]
     failure: dict[str, float]
     """SSAT's probability that each rule fails."""
     detail: Detail
     hues: list[dict[str, float]]
     copy: Copy | None
-    measures: dict[str, Measured]
+    measures: dict[str, Measurement]
 
-    def of_kind(self, *kinds: str) -> list[Seen]:
+    def of_kind(self, *kinds: str) -> list[ObservedElement]:
         return _of_kind(self.elements, *kinds)
 
 
@@ -62,15 +63,19 @@ def observe(tensors: Tensors, options: Explain) -> Observation:
     left, top, width, height = (frame[:4] * len(canvas)).round().astype(int)
     pixels = canvas[top : top + height, left : left + width]
 
-    heatmap = tensors["gaze_map"][0]
+    heatmap, gaze, gaze_frame = tensors["gaze_map"][0], tensors["gaze"][0], frame
     if options.saliency == "itti-koch":
-        heatmap = itti_koch(Image.fromarray(pixels), len(heatmap))
+        heatmap = gaze = itti_koch(Image.fromarray(pixels), len(heatmap))
+        gaze_frame = np.array([0, 0, 1, 1, *size], np.float32)
     path = scanpath(heatmap, size)
+    gaze_on_boxes = functools.partial(gaze_on, gaze=gaze, frame=gaze_frame, path=path)
     rows = layout[layout[:, 4] > 0]
     elements = [
-        Seen(KINDS[int(row[5])], as_box(row[:4]), float(row[4]), gaze)
-        for row, gaze in zip(rows, gaze_on(rows[:, :4], heatmap, path, size), strict=True)
+        ObservedElement(KINDS[int(row[5])], as_box(row[:4]), round(float(row[4]), 4), on_element)
+        for row, on_element in zip(rows, gaze_on_boxes(rows[:, :4]), strict=True)
     ]
+    boxes = [callers_box(f"region {name[:40]!r}", box, size) for name, box in options.regions.items()]
+    regions = map(Region, map(as_box, boxes), gaze_on_boxes(np.reshape(boxes, (-1, 4))))
     stride = max(1, round(np.sqrt(width * height) / COLOUR_SAMPLES))
     sample = np.ascontiguousarray(pixels[::stride, ::stride])
     whole = (0, 0, *size)
@@ -87,27 +92,31 @@ def observe(tensors: Tensors, options: Explain) -> Observation:
         heatmap,
         path,
         elements,
+        dict(zip(options.regions, regions, strict=True)),
         dict(zip(RULES, tensors["rule_failure"][0].tolist(), strict=True)),
         detail,
         colour.hue_clusters(sample),
         read_copy(decode(encoded).image) if options.ocr else None,
-        {name: Measured(value, whole) for name, value in of_the_whole.items()} | _of_elements(elements, pixels, size),
+        {name: Measurement(value, whole) for name, value in of_the_whole.items()}
+        | _of_elements(elements, pixels, size),
     )
 
 
-def _of_kind(elements: list[Seen], *kinds: str) -> list[Seen]:
+def _of_kind(elements: list[ObservedElement], *kinds: str) -> list[ObservedElement]:
     return [each for each in elements if each.kind in kinds and each.confidence >= ADVISED_CONFIDENCE]
 
 
-def _of_elements(elements: list[Seen], pixels: colour.Pixels, size: tuple[int, int]) -> dict[str, Measured]:
+def _of_elements(
+    elements: list[ObservedElement], pixels: colour.Pixels, size: tuple[int, int]
+) -> dict[str, Measurement]:
     """An ad needs only one logo or button that works, so each measure is of its best."""
     scale = np.tile(np.divide(pixels.shape[1::-1], size), 2)
 
-    def in_pixels(element: Seen) -> Box:
+    def in_pixels(element: ObservedElement) -> Box:
         x1, y1, x2, y2 = as_box(np.minimum(element.box * scale, np.tile(pixels.shape[1::-1], 2) - [1, 1, 0, 0]))
         return x1, y1, max(x2, x1 + 1), max(y2, y1 + 1)
 
-    def share_of_area(element: Seen) -> float:
+    def share_of_area(element: ObservedElement) -> float:
         return float(area(np.array(element.box, np.float32))) / size[0] / size[1]
 
     lines = [each for each in _of_kind(elements, "text") if np.ptp(in_pixels(each)[1::2]) >= READABLE_LINE_PIXELS]
@@ -124,4 +133,4 @@ def _of_elements(elements: list[Seen], pixels: colour.Pixels, size: tuple[int, i
         "headline_contrast": [(colour.contrast_within(pixels, in_pixels(each)), each) for each in headline],
     }
     best = {name: max(found, key=lambda pair: pair[0]) for name, found in candidates.items() if found}
-    return {name: Measured(value, element.box) for name, (value, element) in best.items()}
+    return {name: Measurement(value, element.box) for name, (value, element) in best.items()}

@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from adsight.ensemble import FIXATIONS
 from adsight.explain.explanation import Gaze
+from adsight.images.cells import box_axes, gaze_shares
 from adsight.images.geometry import area
+from adsight.images.letterbox import to_canvas
 
 # People do not aim exactly, and see a little around each fixation. In fractions of the ad's mean side.
 FOVEA = 0.015
@@ -46,16 +48,12 @@ def scanpath(heatmap: NDArray[np.float32], size: tuple[int, int], viewer: Viewer
 
 
 def gaze_on(
-    boxes: NDArray[np.float32], heatmap: NDArray[np.float32], path: NDArray[np.float64], size: tuple[int, int]
+    boxes: NDArray[np.float32], gaze: NDArray[np.float32], frame: NDArray[np.float32], path: NDArray[np.float64]
 ) -> list[Gaze]:
-    """For each box (N, 4) in pixels."""
-    fractions = boxes / np.tile(size, 2)
-    rows, columns = (
-        np.diff(np.linspace(0, 1, cells + 1).clip(fractions[:, axis, None], fractions[:, axis + 2, None])) * cells
-        for axis, cells in zip((1, 0), heatmap.shape, strict=True)
-    )
-    shares = ((rows @ heatmap) * columns).sum(axis=1).clip(0, 1)
-    margin = FOVEA * np.sqrt(size[0] * size[1])
+    """For each box (N, 4) in pixels. `frame` places the image on the grid of `gaze`."""
+    shares = gaze_shares(gaze, *box_axes(to_canvas(boxes, frame), frame, np.arange(len(gaze), dtype=np.float32)))
+    pixel_count = float(frame[4]) * float(frame[5])
+    margin = FOVEA * np.sqrt(pixel_count)
     hits = ((path >= boxes[:, None, :2] - margin) & (path <= boxes[:, None, 2:] + margin)).all(axis=2)
     return [
         Gaze(
@@ -64,5 +62,7 @@ def gaze_on(
             landed.index(True) + 1 if any(landed) else None,
             sum(landed),
         )
-        for share, extent, landed in zip(shares.tolist(), area(fractions).tolist(), hits.tolist(), strict=True)
+        for share, extent, landed in zip(
+            shares.tolist(), (area(boxes) / pixel_count).tolist(), hits.tolist(), strict=True
+        )
     ]

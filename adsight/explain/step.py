@@ -6,13 +6,11 @@ from adsight.bundle import NORMS_FILE, Bundle
 from adsight.ensemble import MAX_ADVICE, Tensors
 from adsight.errors import ErrorCode, ScoringError
 from adsight.explain.advice import advise
-from adsight.explain.explanation import Explanation, Region
+from adsight.explain.explanation import Explanation
 from adsight.explain.norms import Norms
 from adsight.explain.observation import Observation, observe
 from adsight.explain.options import Explain
 from adsight.explain.rules import judge_rules
-from adsight.explain.scanpath import gaze_on
-from adsight.images.geometry import as_box, callers_box
 from adsight.placements import Placement
 
 # Twenty fixations reach nearly everything; the salient regions are those of the first half.
@@ -30,23 +28,23 @@ class Explainer:
                 ErrorCode.INVALID_REQUEST, "this bundle cannot explain yet; run `adsight-train calibrate` on it"
             )
         options, placement = Explain.decoded(tensors["options"].item()), tensors["placement_name"].item().decode()
-        seen = observe(tensors, options)
-        rules = judge_rules(seen, self._norms, options.thresholds)
+        observed = observe(tensors, options)
+        rules = judge_rules(observed, self._norms, options.thresholds)
         slot = (placement, self._placements[placement]) if placement else None
         explanation = Explanation(
-            tuple((int(x), int(y)) for x, y in seen.path),
-            tuple(element.gaze for element in seen.elements),
-            _regions(seen, options),
-            {kind: _is_salient(seen, kind) for kind in ("product", "logo")},
+            tuple((int(x), int(y)) for x, y in observed.path),
+            tuple(element.gaze for element in observed.elements),
+            observed.regions,
+            {kind: _is_salient(observed, kind) for kind in ("product", "logo")},
             rules,
-            advise(seen, rules, self._norms, slot, len(tensors["image"].item())),
+            advise(observed, rules, self._norms, slot, len(tensors["image"].item())),
             self._norms.noise,
             self._agreement,
         )
         codes = [advice.code.encode() for advice in explanation.advice]
         return {
             "scanpath": np.array([explanation.scanpath], np.float32),
-            "scanpath_heatmap": seen.heatmap[None].astype(np.float32),
+            "scanpath_heatmap": observed.heatmap[None].astype(np.float32),
             "rule_probabilities": np.array([[rule.probability for rule in rules.values()]], np.float32),
             "rules_passed": np.array(
                 [[-1 if rule.passed is None else rule.passed for rule in rules.values()]], np.int32
@@ -57,14 +55,6 @@ class Explainer:
         }
 
 
-def _regions(seen: Observation, options: Explain) -> dict[str, Region]:
-    boxes = np.reshape(
-        [callers_box(f"region {name[:40]!r}", box, seen.size) for name, box in options.regions.items()], (-1, 4)
-    )
-    gazes = gaze_on(boxes, seen.heatmap, seen.path, seen.size)
-    return {name: Region(as_box(box), gaze) for name, box, gaze in zip(options.regions, boxes, gazes, strict=True)}
-
-
-def _is_salient(seen: Observation, kind: str) -> bool | None:
-    ranks = [element.gaze.first_fixation for element in seen.elements if element.kind == kind]
+def _is_salient(observed: Observation, kind: str) -> bool | None:
+    ranks = [element.gaze.first_fixation for element in observed.elements if element.kind == kind]
     return any(rank and rank <= SALIENT_FIXATIONS for rank in ranks) if ranks else None

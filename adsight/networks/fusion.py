@@ -5,8 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from adsight.images.cells import box_axes, gaze_shares
 from adsight.images.letterbox import to_image
-from adsight.networks.layers import axis_cover, cell_centres, constants, content_axes, content_mask
+from adsight.networks.layers import cell_centres, constants, content_axes, content_mask
 from adsight.networks.overlaps import ramp
 from adsight.vocabulary import BRAND_KINDS, COMMON_KINDS, KINDS, SOCIAL_WEIGHTS
 
@@ -47,7 +48,7 @@ class Fusion(nn.Module):
     def forward(self, gaze: Tensor, cover: Tensor, detections: Tensor, given: Tensor, frame: Tensor) -> Fused:
         """`gaze` and `cover` are (B, M, M); `detections` and the caller's `given` are rows like `Detector`'s."""
         boxes, confidence, kinds = merge_elements(detections, given, frame)
-        rows, columns = self._box_axes(boxes, frame)
+        rows, columns = box_axes(boxes, frame, torch.arange(self.side, dtype=boxes.dtype, device=boxes.device))
         fade = ramp(confidence, *FADE_CONFIDENCE)
 
         def union(weights: Tensor) -> Tensor:
@@ -77,15 +78,8 @@ class Fusion(nn.Module):
             element_kinds=(kinds * listed).int(),
             element_boxes=pixel_boxes,
             element_confidences=confidence * listed,
-            element_attention=(rows @ gaze * columns).sum(dim=2).clamp(0, 1) * listed,
+            element_attention=gaze_shares(gaze, rows, columns) * listed,
         )
-
-    def _box_axes(self, boxes: Tensor, frame: Tensor) -> tuple[Tensor, Tensor]:
-        """Two (B, K, M): how much of the image in each row, then each column, lies within each box."""
-        image_rows, image_columns = (axis[:, None].clamp(min=1e-4) for axis in content_axes(frame, self.side))
-        rows = axis_cover(boxes[..., 1], boxes[..., 3], self.side) / image_rows
-        columns = axis_cover(boxes[..., 0], boxes[..., 2], self.side) / image_columns
-        return rows.clamp(max=1), columns.clamp(max=1)
 
 
 def merge_elements(detections: Tensor, given: Tensor, frame: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -7,6 +7,8 @@ from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torch.nn import functional
 
+from adsight.images.cells import covered_cells
+
 
 def canvas_pixels(canvas: Tensor, side: int) -> Tensor:
     """uint8 canvases (B, S, S, 3) as floats (B, 3, side, side), still from 0 to 255."""
@@ -34,8 +36,7 @@ def cell_centres(side: int, like: Tensor) -> Tensor:
 
 def axis_cover(start: Tensor, end: Tensor, side: int) -> Tensor:
     """(..., side): the share of each cell along one axis that lies between `start` and `end`."""
-    edges = torch.arange(side, dtype=start.dtype, device=start.device)
-    return ((end[..., None] * side - edges).clamp(0, 1) - (start[..., None] * side - edges).clamp(0, 1)).relu()
+    return covered_cells(start, end, torch.arange(side, dtype=start.dtype, device=start.device))
 
 
 def content_axes(frame: Tensor, side: int) -> tuple[Tensor, Tensor]:
