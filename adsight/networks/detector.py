@@ -1,7 +1,7 @@
 """YOLOv8 with box selection of a fixed shape, which TensorRT can compile."""
 
+from types import MethodType
 from typing import Any
-from unittest.mock import ANY
 
 import torch
 from torch import Tensor, nn
@@ -39,11 +39,16 @@ class Detector(nn.Module):
     def fix_anchors(self, side: int) -> None:
         """YOLO would make them anew, on the host, whenever the batch size changes. CUDA graphs cannot follow that."""
         self(torch.zeros(1, side, side, 3))
-        self.yolo.model[-1].shape = ANY  # The shape that they were made for now equals every other.
+        head = self.yolo.model[-1]
+        head._get_decode_boxes = MethodType(_boxes_on_fixed_anchors, head)
 
     def run_yolo(self, canvas: Tensor) -> Any:
         """Ultralytics' output: raw logits by name while training, and decoded predictions first otherwise."""
         return self.yolo(canvas.float().permute(0, 3, 1, 2) / 255)
+
+
+def _boxes_on_fixed_anchors(head: Any, raw: dict[str, Tensor]) -> Tensor:
+    return head.decode_bboxes(head.dfl(raw["boxes"]), head.anchors[None]) * head.strides
 
 
 def select_boxes(boxes: Tensor, scores: Tensor, count: int) -> Tensor:
