@@ -12,6 +12,7 @@ import numpy as np
 from adsight.ensemble import Tensors
 from adsight.errors import ErrorCode, ScoringError
 from adsight.explain.options import Explain
+from adsight.images.geometry import as_coordinates
 
 MAX_FILE_BYTES = 64 * 2**20
 
@@ -44,7 +45,7 @@ class Ad:
         tensors: Tensors = {"image": np.array([[self._encoded()]], object)}
         if len(self.boxes):
             try:
-                tensors["boxes"] = np.array([box for _, box in self.boxes], np.float32).reshape(1, len(self.boxes), 4)
+                tensors["boxes"] = np.array([[as_coordinates("each box", box) for _, box in self.boxes]])
                 tensors["box_kinds"] = np.array([[kind.encode() for kind, _ in self.boxes]], object)
             except (AttributeError, TypeError, ValueError):
                 raise ScoringError(ErrorCode.INVALID_REQUEST, "each box needs a kind and x1, y1, x2, y2") from None
@@ -54,7 +55,7 @@ class Ad:
             try:
                 options = replace(explain, regions={**explain.regions, **self.regions})
                 tensors["explain_options"] = np.array([[options.encoded()]], object)
-            except (TypeError, ValueError, KeyError):
+            except (TypeError, ValueError, KeyError, OverflowError):
                 raise ScoringError(ErrorCode.INVALID_REQUEST, "each region needs a name and x1, y1, x2, y2") from None
         return tensors
 

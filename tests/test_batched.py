@@ -135,10 +135,13 @@ def test_jpegs_of_mixed_sizes_land_where_the_one_decoder_puts_them():
 def test_a_jpeg_that_only_looks_plain_fails_alone():
     whole = encode(AD, "JPEG")
     damaged = whole.replace(b"\xff\xc4\x00\x1f\x00\x00", b"\xff\xc4\x00\x1f\x00\xff")
-    assert plain_jpeg_size(damaged)
+    half, unknown_segment = whole[: len(whole) // 2] + whole[-2:], whole[:2] + b"\xff\xf0\0\2" + whole[2:]
+    assert plain_jpeg_size(unknown_segment)
+    assert jpeg_canvases([unknown_segment], 64, torch.device("cpu")) is None
     with Scorer(runtime="torch-cpu") as scorer:
-        outcomes, alone = scorer.score_many([whole] * 4 + [damaged, whole]), scorer.score(whole)
-    assert outcomes[4].code == "unreadable_image"
+        outcomes, alone = scorer.score_many([whole] * 4 + [damaged, whole, half, unknown_segment]), scorer.score(whole)
+    assert outcomes[4].code == outcomes[6].code == "unreadable_image"
+    assert outcomes[7].width == AD.width
     assert outcomes[5].scores.aesthetic == pytest.approx(alone.scores.aesthetic, abs=5e-4)
 
 

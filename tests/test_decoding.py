@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageDraw, ImageOps, PngImagePlugin
 
 from adsight import ScoringError
 from adsight.ads import MAX_FILE_BYTES
-from adsight.images.decoding import FORMATS, decode
+from adsight.images.decoding import FORMATS, as_grey, decode, stored_pixels
 from harness import encode
 from helpers import DATA, RECTANGLE, needs_data, noise, run
 
@@ -57,7 +57,7 @@ def test_every_format_gives_the_same_picture(image_format):
     assert difference(decoded.image, AD) < 2
 
 
-@pytest.mark.parametrize("image_format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
+@pytest.mark.parametrize("image_format", ["JPEG", "PNG", "TIFF", "AVIF", "HEIF"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_orientation_is_applied_once(image_format, orientation):
     tagged = AD.copy()
@@ -66,6 +66,11 @@ def test_orientation_is_applied_once(image_format, orientation):
     decoded = decode(encode(AD, image_format, exif=tagged.getexif().tobytes()), 150)
     assert decoded.size == expected.size
     assert difference(decoded.image, expected.resize(decoded.image.size)) < 4
+
+
+def test_a_webps_orientation_is_ignored_as_in_chromium():
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    assert difference(decode(encode(AD, "WEBP", lossless=True, exif=exif.tobytes())).image, AD) == 0
 
 
 @pytest.mark.parametrize(("mode", "image_format"), [("CMYK", "JPEG"), ("CMYK", "TIFF"), ("P", "PNG"), ("RGBA", "PNG")])
@@ -99,6 +104,83 @@ def test_transparency_lies_on_white(image, image_format, options, expected):
     assert decode(encode(image, image_format, **options), 4).image.getpixel((1, 1)) == (expected,) * 3
 
 
+@pytest.mark.parametrize(
+    ("dtype", "white"), [("i4", 255), ("i4", 65535), ("i4", 2**31 - 1), ("f4", 1), ("f4", 255), ("f4", 65535)]
+)
+def test_32_bit_grey_is_scaled_by_the_range_that_it_holds(dtype, white):
+    ramp = np.arange(256).reshape(16, 16)
+    encoded = encode(Image.fromarray((ramp * white / 255).astype(dtype)), "TIFF")
+    assert difference(decode(encoded).image.getchannel("G"), ramp) == 0
+
+
+def test_floats_that_overshoot_or_are_missing_do_not_darken_the_rest():
+    encoded = encode(Image.fromarray(np.float32([[0.2, 1.04, -0.1, np.nan, np.inf]])), "TIFF")
+    assert [*decode(encoded).image.getchannel("G").tobytes()][:3] == [51, 255, 0]
+
+
+def artwork(words, mark=None, card=None):
+    draw = ImageDraw.Draw(image := Image.new("RGBA", (600, 300)))
+    if card:
+        draw.rounded_rectangle((10, 10, 590, 290), 40, card)
+    draw.text((170, 70), "Summer sale\nends soon", words, font_size=64)
+    if mark:
+        draw.ellipse((30, 90, 150, 210), mark)
+    return image
+
+
+@pytest.mark.parametrize("image_format", ["PNG", "WEBP", "GIF"])
+@pytest.mark.parametrize(
+    ("image", "backdrop"),
+    [
+        (artwork("white"), 64),
+        (artwork("ivory"), 64),
+        (artwork("white", mark="red"), 64),
+        (artwork("white", mark="black"), 64),
+        (artwork("black"), 255),
+        (artwork("gold"), 255),
+        (artwork("black", mark="white"), 255),
+        (artwork("white", card="navy"), 255),
+        (artwork("black", card="white"), 255),
+    ],
+)
+def test_artwork_that_white_would_hide_lies_on_dark_grey(image_format, image, backdrop):
+    encoded = encode(image, image_format)
+    assert {decode(encoded, side).image.getpixel((0, 0)) for side in (None, 150)} == {(backdrop,) * 3}
+    assert as_grey(stored_pixels(encoded))[0, 0] == backdrop
+
+
+@pytest.mark.parametrize(
+    ("chunks", "in_chromium"),
+    [
+        ({b"gAMA": [45455]}, (200, 100, 40)),
+        ({b"gAMA": [100_000]}, (229, 168, 110)),
+        ({b"gAMA": [100_000], b"sRGB": b"\0"}, (200, 100, 40)),
+        ({b"gAMA": [45455], b"cHRM": [31270, 32900, 64000, 33000, 21000, 71000, 15000, 6000]}, (227, 100, 29)),
+        ({b"cICP": bytes([12, 13, 0, 1])}, (215, 93, 6)),
+    ],
+)
+def test_a_pngs_colour_tags_are_applied(chunks, in_chromium):
+    tags = PngImagePlugin.PngInfo()
+    for kind, body in chunks.items():
+        tags.add(kind, body if isinstance(body, bytes) else np.array(body, ">u4").tobytes())
+    encoded = encode(Image.new("RGB", (8, 8), (200, 100, 40)), "PNG", pnginfo=tags)
+    assert decode(encoded).image.getpixel((0, 0)) == pytest.approx(in_chromium, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("code_points", "stored", "shown"),
+    [
+        (b"\0\x0c\0\x0d", (200, 100, 40), (213, 94, 7)),
+        (b"\0\x09\0\x10", (148,) * 3, (255,) * 3),
+        (b"\0\x09\0\x12", (191,) * 3, (255,) * 3),
+    ],
+    ids=["Display P3", "reference white in PQ", "reference white in HLG"],
+)
+def test_an_avifs_colour_tags_are_applied(code_points, stored, shown):
+    encoded = encode(Image.new("RGB", (16, 16), stored), "AVIF").replace(b"nclx\0\1\0\x0d", b"nclx" + code_points)
+    assert decode(encoded).image.getpixel((0, 0)) == pytest.approx(shown, abs=3)
+
+
 def test_a_colour_profile_is_applied():
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     red_and_blue_swapped = srgb.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
@@ -110,10 +192,9 @@ def test_a_broken_colour_profile_is_ignored():
     assert difference(decode(encode(AD, "PNG", icc_profile=b"nonsense")).image, AD) == 0
 
 
-@pytest.mark.parametrize("image_format", ANIMATED)
-def test_an_animation_gives_its_first_frame_and_says_so(image_format):
-    decoded = decode(animation(image_format))
-    assert decoded.first_frame_only
+def test_a_tiff_gives_its_first_page_and_says_so():
+    decoded = decode(animation("TIFF"))
+    assert (decoded.first_frame_only, decoded.frame_number) == (True, 1)
     assert decoded.image.getpixel((5, 5)) == pytest.approx((255, 0, 0), abs=6)
 
 

@@ -1,4 +1,4 @@
-"""The one decoder: encoded bytes to upright sRGB pixels, as a viewer shows them."""
+"""The one decoder: encoded bytes to upright sRGB pixels, as a browser shows them."""
 
 import functools
 import io
@@ -8,15 +8,17 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-import pillow_heif
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, ImageSequence, JpegImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageCms, UnidentifiedImageError
 
 from adsight.ads import MAX_FILE_BYTES, check_file_size
 from adsight.errors import ErrorCode, ScoringError
+from adsight.images.formats import gif, jpeg, png
+from adsight.images.formats.others import read_other
+from adsight.images.formats.raster import Raster, too_many_pixels
 from adsight.images.letterbox import fitted_size
+from adsight.images.transparency import revealed
 
-MAX_PIXELS = 100_000_000
 # Past this, decoding at a reduced size costs less than moving all the pixels.
 PLAIN_JPEG_PIXELS = 2048 * 2048
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF")
@@ -34,11 +36,8 @@ _UPRIGHT_BY_ORIENTATION = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
-_CHECKED_PAGES = 256  # Pillow finds a TIFF's pages in quadratic time.
-
-# Ultralytics replaces Image.open with one that answers a damaged file by installing a package.
-_open = Image.open
-pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+# The sampling factors of 4:4:4, 4:2:2 and 4:2:0.
+_USUAL_SAMPLINGS = ((0x11, 0x11, 0x11), (0x21, 0x11, 0x11), (0x22, 0x11, 0x11))
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,8 @@ class Decoded:
     """Width and height of the upright image at full size."""
     first_frame_only: bool
     """The file is an animation or has several pages."""
+    frame_number: int
+    """Which of those this is, from 1."""
     stored: Image.Image | None
     """What `stored_pixels` would give, if decoding came by it on the way."""
 
@@ -56,14 +57,16 @@ class Decoded:
 def decode(encoded: bytes, longest_side: LongestSide = None) -> Decoded:
     """Decodes a file, resized to `longest_side` if given, which is much faster than resizing later."""
     check_file_size(len(encoded))
+    if not encoded:
+        raise ScoringError(ErrorCode.UNREADABLE_IMAGE, "the file is empty")
     try:
         return _decode(encoded, longest_side)
     except ScoringError:
         raise
     except Image.DecompressionBombError:
-        raise _too_many_pixels("the image") from None
+        raise too_many_pixels("the image") from None
     except UnidentifiedImageError:
-        reason = "not a whole JPEG, PNG, WebP, AVIF, HEIC, GIF, BMP or TIFF image" if encoded else "the file is empty"
+        reason = "not a whole JPEG, PNG, WebP, AVIF, HEIC, GIF, BMP or TIFF image"
         raise ScoringError(ErrorCode.UNREADABLE_IMAGE, reason) from None
     except Exception as error:  # Pillow's plugins raise a dozen types on damaged files.
         raise ScoringError(ErrorCode.UNREADABLE_IMAGE, f"the image is damaged or cut off ({error})") from error
@@ -71,30 +74,31 @@ def decode(encoded: bytes, longest_side: LongestSide = None) -> Decoded:
 
 def plain_jpeg_size(encoded: bytes) -> tuple[int, int] | None:
     """The size of a whole, upright sRGB JPEG, which any JPEG library reads as `decode` does. None for all else."""
-    if not (encoded.endswith(b"\xff\xd9") and len(encoded) <= MAX_FILE_BYTES):
+    if not (encoded.startswith(jpeg.SIGNATURE) and len(encoded) <= MAX_FILE_BYTES):
         return None
     try:
-        image = _open(io.BytesIO(encoded), formats=["JPEG"])
-        is_plain = (
-            (image.format, image.mode) == ("JPEG", "RGB")
-            and image.width * image.height <= PLAIN_JPEG_PIXELS
-            and JpegImagePlugin.get_sampling(image) >= 0
+        file = jpeg.parse_jpeg(encoded)
+        ids, sampling = zip(*file.components, strict=True)
+        if (
+            file.is_closed_at_the_end
+            and file.size[0] * file.size[1] <= PLAIN_JPEG_PIXELS
+            and sampling in _USUAL_SAMPLINGS
             # These two say that the channels are red, green and blue, and not the usual YCbCr.
-            and image.info.get("adobe_transform") != 0
-            and getattr(image, "layer")[0][0] != ord("R")  # noqa: B009
-            and image.getexif().get(ExifTags.Base.Orientation) not in _UPRIGHT_BY_ORIENTATION
-            and _changes_no_colour(image.info.get("icc_profile"))
-        )
+            and file.adobe_transform != b"\0"
+            and ids[0] != ord("R")
+            and file.orientation not in _UPRIGHT_BY_ORIENTATION
+            and _changes_no_colour(file.profile)
+        ):
+            # Other libraries fill in missing pixels, and only a pass through the Huffman codes finds those.
+            return file.decode((1, 1), grey=True).size
     except Exception:  # `decode` will say what is wrong.
-        return None
-    return image.size if is_plain else None
+        pass
+    return None
 
 
 def stored_pixels(encoded: bytes) -> Image.Image:
     """A file that `decode` has accepted, at full size, not turned, and for `as_grey`: a JPEG spares its colours."""
-    image = _open(io.BytesIO(encoded), formats=FORMATS)
-    image.draft("L", image.size)
-    return image
+    return revealed(_eight_bit(_read(encoded, None, grey=True).image))
 
 
 def as_grey(stored: Image.Image) -> NDArray[np.uint8]:
@@ -107,83 +111,65 @@ def looks_like_image(first_bytes: bytes) -> bool:
 
 
 def _decode(encoded: bytes, longest_side: LongestSide) -> Decoded:
-    image = _open(io.BytesIO(encoded), formats=FORMATS)
-    size = image.size
-    if size[0] * size[1] > MAX_PIXELS:
-        raise _too_many_pixels(f"{size[0]}x{size[1]}")
-    _check_whole(encoded, image.format)
-    # The further images of an MPO or HEIC photo are previews and depth maps, not frames.
-    first_frame_only = image.format not in ("MPO", "HEIF") and getattr(image, "is_animated", False)
-
-    side = longest_side(size) if callable(longest_side) else longest_side
-    target = fitted_size(*size, side) if side else size
-    drafted = image.draft(None, target)
-    image.load()
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
-    profile = image.info.get("icc_profile")
+    raster = _read(encoded, longest_side)
+    (width, height), reduction = raster.size, raster.reduction
+    stored = revealed(_eight_bit(raster.image))
 
     # Resizing comes first, so that colour and rotation cost the same for a file of any size.
-    pixels = _resized(_eight_bit(image), target, drafted[1] if drafted else None)
-    pixels = _srgb_on_white(pixels, profile)
-    if orientation in _UPRIGHT_BY_ORIENTATION:
-        pixels = pixels.transpose(_UPRIGHT_BY_ORIENTATION[orientation])
-    upright_size = (size[1], size[0]) if orientation in _SIDEWAYS_ORIENTATIONS else size
-    return Decoded(pixels, upright_size, first_frame_only, None if drafted else image)
+    pixels = _resized(stored, _target(raster.size, longest_side), (0, 0, width / reduction, height / reduction))
+    pixels = _srgb_on_white(pixels, raster.profile)
+    if raster.orientation in _UPRIGHT_BY_ORIENTATION:
+        pixels = pixels.transpose(_UPRIGHT_BY_ORIENTATION[raster.orientation])
+    size = (height, width) if raster.orientation in _SIDEWAYS_ORIENTATIONS else raster.size
+    is_jpeg = encoded.startswith(jpeg.SIGNATURE)
+    return Decoded(pixels, size, raster.has_several_frames, raster.frame_number, None if is_jpeg else stored)
 
 
-def _too_many_pixels(subject: str) -> ScoringError:
-    return ScoringError(ErrorCode.IMAGE_TOO_LARGE, f"{subject} is over the limit of {MAX_PIXELS // 10**6} megapixels")
+def _read(encoded: bytes, longest_side: LongestSide, grey: bool = False) -> Raster:
+    if encoded.startswith(jpeg.SIGNATURE):
+        file = jpeg.parse_jpeg(encoded)
+        return file.decode(_target(file.size, longest_side), grey)
+    if encoded.startswith(png.SIGNATURE):
+        return png.read_png(encoded)
+    return gif.read_gif(encoded) if encoded.startswith(gif.SIGNATURES) else read_other(encoded)
 
 
-class _StrictReader(io.BytesIO):
-    def read(self, size: int | None = -1) -> bytes:
-        chunk = super().read(size)
-        if size and not chunk:
-            raise OSError("it ends before its last frame does")
-        return chunk
-
-
-def _check_whole(encoded: bytes, image_format: str | None) -> None:
-    """Walks to the end of the formats whose first frame decodes even when the rest is missing."""
-    if image_format == "PNG":
-        _open(io.BytesIO(encoded), formats=["PNG"]).verify()
-    elif image_format == "GIF":
-        getattr(_open(_StrictReader(encoded), formats=["GIF"]), "n_frames")  # noqa: B009
-    elif image_format == "TIFF":
-        pages = ImageSequence.Iterator(_open(io.BytesIO(encoded), formats=["TIFF"]))
-        for page in itertools.islice(pages, _CHECKED_PAGES):
-            tags = page.getexif()
-            starts, lengths = (tags.get(tag, 0) for tag in (ExifTags.Base.StripOffsets, ExifTags.Base.StripByteCounts))
-            if np.max(np.add(starts, lengths)) > len(encoded):
-                raise OSError("it ends before its last page does")
+def _target(size: tuple[int, int], longest_side: LongestSide) -> tuple[int, int]:
+    side = longest_side(size) if callable(longest_side) else longest_side
+    return fitted_size(*size, side) if side else size
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Returns the image in mode L, LA, RGB, RGBA or CMYK."""
-    if image.mode.startswith("I") or image.mode == "F":
+    if image.mode.startswith("I"):
         # Pillow's own conversion clips at 255, which turns deep greys white.
         deep = np.asarray(image)
-        grey = Image.fromarray((deep * 255 if image.mode == "F" else deep >> 8).clip(0, 255).astype(np.uint8))
+        grey = Image.fromarray((deep >> 8).astype(np.uint8))
         if image.has_transparency_data:
             grey.putalpha(Image.fromarray(deep != image.info["transparency"]))
         return grey
     mode = "L" if image.mode in ("1", "L", "LA") else "CMYK" if image.mode == "CMYK" else "RGB"
     if image.has_transparency_data:
         mode += "A"
-    return image if image.mode == mode else image.convert(mode)
+    return _in_mode(image, mode)
 
 
-def _resized(image: Image.Image, size: tuple[int, int], box: tuple[float, float, float, float] | None) -> Image.Image:
+def _resized(image: Image.Image, size: tuple[int, int], box: tuple[float, float, float, float]) -> Image.Image:
     # Pillow would premultiply alpha itself, but would then skip the fast first reduction.
     premultiplied = image.convert(image.mode.replace("A", "a")) if image.mode.endswith("A") else image
-    return premultiplied.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=2.0).convert(image.mode)
+    return _in_mode(premultiplied.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=2.0), image.mode)
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    """`convert` would copy an image that needs no change."""
+    return image if image.mode == mode else image.convert(mode)
 
 
 def _srgb_on_white(image: Image.Image, profile: bytes | None) -> Image.Image:
     alpha = image.getchannel("A") if image.mode.endswith("A") else None
-    colour = image.convert(image.mode.removesuffix("A"))
+    colour = _in_mode(image, image.mode.removesuffix("A"))
     transform = _transform_to_srgb(profile, colour.mode) if profile else None
-    colour = transform.apply(colour) if transform else colour.convert("RGB")
+    colour = transform.apply(colour) if transform else _in_mode(colour, "RGB")
     return Image.composite(colour, Image.new("RGB", colour.size, "white"), alpha) if alpha else colour
 
 

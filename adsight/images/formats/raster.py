@@ -1,0 +1,50 @@
+"""What every format's reader returns, and the limit that it checks first."""
+
+import struct
+from dataclasses import dataclass
+
+from PIL import ExifTags, Image
+
+from adsight.errors import ErrorCode, ScoringError
+
+MAX_PIXELS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Raster:
+    image: Image.Image
+    """In the file's own mode, colour space and orientation."""
+    size: tuple[int, int]
+    """At full size."""
+    orientation: int = 1
+    profile: bytes | None = None
+    frame_number: int = 1
+    """Which frame or page `image` is, from 1."""
+    has_several_frames: bool = False
+    reduction: int = 1
+    """How many times smaller than `size` a JPEG was decoded."""
+
+
+def check_pixel_count(size: tuple[int, int]) -> None:
+    if size[0] * size[1] > MAX_PIXELS:
+        raise too_many_pixels(f"{size[0]}x{size[1]}")
+    if not all(size):
+        raise ValueError("it has no pixels")
+
+
+def too_many_pixels(subject: str, limit: int = MAX_PIXELS) -> ScoringError:
+    return ScoringError(ErrorCode.IMAGE_TOO_LARGE, f"{subject} is over the limit of {limit // 10**6:,} megapixels")
+
+
+def exif_orientation(tiff: bytes) -> int:
+    """1 if the block is faulty. Pillow's parser would copy out every tag, however large it claims to be."""
+    try:
+        order = {b"II*\0": "<", b"MM\0*": ">"}[tiff[:4]]
+        (directory,) = struct.unpack_from(f"{order}I", tiff, 4)
+        for index in range(*struct.unpack_from(f"{order}H", tiff, directory)):
+            *kind, value = struct.unpack_from(f"{order}HHIH", tiff, directory + 2 + 12 * index)
+            if kind == [ExifTags.Base.Orientation, 3, 1]:  # One 16-bit number.
+                return int(value)
+    except (KeyError, struct.error):
+        pass
+    return 1
