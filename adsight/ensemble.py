@@ -110,6 +110,8 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
         Tensor("fitted_names", "STRING", (FITTED_SLOTS,)),
         Tensor("size", "INT32", (2,)),
         Tensor("first_frame_only", "BOOL", (1,)),
+        Tensor("frame_number", "INT32", (1,)),
+        Tensor("scored_with", "STRING", (1,)),
         Tensor("size_ok", "BOOL", (1,)),
         Tensor("weight_ok", "BOOL", (1,)),
         Tensor("safe_area", "FP32", (4,)),

@@ -73,4 +73,6 @@ def _run_step(step: RunStep, ads: list[Tensors]) -> list[Outcome]:
 
 
 def _preprocessor(bundle: Bundle, settings: Settings) -> Preprocessor:
-    return Preprocessor(bundle.shapes, bundle.id, load_placements(settings.placements), bundle.fitted)
+    return Preprocessor(
+        bundle.shapes, bundle.id, load_placements(settings.placements), bundle.fitted, settings.precision
+    )

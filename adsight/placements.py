@@ -1,5 +1,6 @@
 """What a platform asks of an ad's file, and which part of the ad it leaves in view."""
 
+import hashlib
 import math
 import tomllib
 from collections.abc import Sequence
@@ -69,6 +70,14 @@ class Placement:
 
     def _margins(self) -> list[float]:
         return [self.keep_clear.get(side, 0) for side in SIDES]
+
+
+def scored_with(precision: str, placement: Placement | None) -> str:
+    """What shapes a result besides the model and the request: the precision, and a hash of the placement's rules."""
+    if placement is None:
+        return precision
+    numbers = np.array([placement.exact, placement.max_kb, *placement._margins(), *np.ravel(placement.sizes)], "<f8")
+    return f"{precision} {hashlib.sha256(numbers.tobytes()).hexdigest()[:8]}"
 
 
 def hidden_shares(elements: Sequence[Located], safe_area: Box) -> dict[int, float]:

@@ -78,7 +78,11 @@ class Result:
     width: int
     height: int
     first_frame_only: bool
-    """The file is an animation or has several pages, and only the first was scored."""
+    """The file is an animation or has several pages, and only one was scored."""
+    frame_number: int
+    """Which one, from 1: the frame that is shown longest, or the first page."""
+    scored_with: str
+    """The precision, then a hash of the placement's rules if there is a placement."""
     scores: Scores
     percentiles: Scores
     """For each score, the percentage of real ads that score lower."""
@@ -115,6 +119,8 @@ class Result:
             width=width,
             height=height,
             first_frame_only=row["first_frame_only"].item(),
+            frame_number=row["frame_number"].item(),
+            scored_with=row["scored_with"].item().decode(),
             scores=Scores(**scores),
             percentiles=Scores(*percentiles),
             fitted={
@@ -147,6 +153,8 @@ class Result:
             "width": self.width,
             "height": self.height,
             "first_frame_only": self.first_frame_only,
+            "frame_number": self.frame_number,
+            "scored_with": self.scored_with,
             "scores": _with_nulls(self.all_scores),
             "percentiles": _with_nulls(vars(self.percentiles)),
             "attributes": {name: asdict(attribute) for name, attribute in self.attributes.items()},

@@ -41,7 +41,9 @@ RATINGS = ("aesthetic", "advertising")
 PLAIN_FIELDS = ("file", "id", "model", "input_hash", "width", "height", "first_frame_only")
 NESTED_FIELDS = ("elements", "placement", "scanpath", "regions", "salient_overlap", "stages", "rules", "advice")
 LAST_FIELDS = ("heatmap", "error_code", "error_message")
-RECORD_FIELDS = (*PLAIN_FIELDS, *NESTED_FIELDS, *LAST_FIELDS)
+# Files of 0.1.0 lack these. New columns go at the end, so that none of the others moves.
+ADDED_FIELDS = ("scored_with", "frame_number")
+RECORD_FIELDS = (*PLAIN_FIELDS, *NESTED_FIELDS, *LAST_FIELDS, *ADDED_FIELDS)
 
 # What stands behind each output of the shipped presets.
 EVIDENCE = {

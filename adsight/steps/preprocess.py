@@ -13,7 +13,7 @@ from adsight.images.decoding import decode
 from adsight.images.folding import fold, is_folded, tiles_of, unfolded_length
 from adsight.images.geometry import callers_box
 from adsight.images.letterbox import frame_of, letterbox, to_canvas
-from adsight.placements import Placement
+from adsight.placements import Placement, scored_with
 from adsight.vocabulary import KINDS
 
 _NOTHING = np.array([[b""]], object)
@@ -25,12 +25,14 @@ class Preprocessor:
     model_id: str = ""
     placements: dict[str, Placement] = field(default_factory=dict)
     fitted: tuple[str, ...] = ()
+    precision: str = ""
 
     def __call__(self, inputs: Tensors) -> Tensors:
         side, max_tiles = self.shapes.canvas_side, self.shapes.max_tiles
         decoded = decode(inputs["image"].item(), lambda size: unfolded_length(size, side, max_tiles))
         outputs = self.without_pixels(inputs, decoded.size) | self.canvases(decoded.image, decoded.size)
         outputs["first_frame_only"] = np.array([[decoded.first_frame_only]])
+        outputs["frame_number"] = np.array([[decoded.frame_number]], np.int32)
         if decoded.stored and "explain_options" in inputs:
             # Explaining would otherwise decode a PNG or a WebP a second time.
             outputs["crops"] = np.array([[cut_crops(decoded.stored)]], object)
@@ -58,17 +60,19 @@ class Preprocessor:
             "fitted_names": np.array([names + [b""] * (FITTED_SLOTS - len(names))], object),
             "size": np.array([size], np.int32),
             "first_frame_only": np.array([[False]]),
-            **_placement_fit(inputs, size, self.placements),
+            "frame_number": np.array([[1]], np.int32),
+            **_placement_fit(inputs, size, self.placements, self.precision),
         }
 
 
-def _placement_fit(inputs: Tensors, size: tuple[int, int], placements: dict[str, Placement]) -> Tensors:
+def _placement_fit(inputs: Tensors, size: tuple[int, int], placements: dict[str, Placement], precision: str) -> Tensors:
     """An ad with no placement, or an empty one, fits and is wholly in view."""
     name = inputs["placement"].item().decode(errors="replace") if "placement" in inputs else ""
     if name and name not in placements:
         raise ScoringError(ErrorCode.INVALID_REQUEST, f"placement {name[:40]!r} is not one of {', '.join(placements)}")
     placement = placements[name] if name else Placement([list(size)])
     return {
+        "scored_with": np.array([[scored_with(precision, placement if name else None).encode()]], object),
         "size_ok": np.array([[placement.takes_size(*size)]]),
         "weight_ok": np.array([[placement.takes_weight(len(inputs["image"].item()))]]),
         "safe_area": np.array([placement.safe_area(*size)], np.float32),

@@ -135,7 +135,7 @@ def print_text(text: str) -> None:
 
 def _remarks(record: Record) -> Iterator[str]:
     if record["first_frame_only"]:
-        yield "(first frame)"
+        yield f"(frame {record['frame_number']})"
     if failed := [name for name, rule in record.get("rules", {}).items() if rule["passed"] is False]:
         yield f"(fails {', '.join(failed)})"
     if fit := record.get("placement"):

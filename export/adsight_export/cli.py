@@ -123,10 +123,10 @@ def _repository(arguments: argparse.Namespace) -> None:
     elif arguments.runtime or arguments.precision == "int8":
         raise AdsightError("--gpu runs TensorRT in fp16 or fp32, so it takes no --runtime and no int8")
     else:
-        precision, settings = chosen.pop("precision", "fp16"), Settings(**chosen)
+        settings = Settings(**chosen, runtime="torch-tensorrt")  # For its precisions, which are the engines'.
         arguments.extra = "tensorrt"
         with staged(arguments.out) as folder:
-            write_gpu_repository(folder, settings, cached_engines(open_bundle(settings.model), precision, []))
+            write_gpu_repository(folder, settings, cached_engines(open_bundle(settings.model), settings.precision, []))
     print(f"wrote {arguments.out}")
 
 
