@@ -1,68 +1,143 @@
-"""Runs a graph on OpenVINO, each ad alone on one core."""
+"""Runs a graph on OpenVINO. Each ad runs alone, in its caller's thread, on a copy of the graph that nothing else uses.
 
-import itertools
+OpenVINO's own streams would share the weights, but a transformer that is shared that way now and then gives wrong
+numbers, for an unknown reason.
+"""
+
+import functools
+import io
+import math
+import os
+import queue
 import sys
 import threading
+import weakref
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from adsight.bundle import Bundle
 from adsight.ensemble import Step, Tensors
-from adsight.runtimes.derivation import derived_graph
-from adsight.runtimes.openvino_cache import compile_cached
+from adsight.runtimes.cache import cached_bytes
+from adsight.runtimes.derivation import derivation_hash, derived_graph
 from adsight.settings import Settings
 from adsight.steps.base import Forward
 
-_IMPORT_LOCK = threading.Lock()
-_FIRST_CALL_LOCK = threading.Lock()
+# `import openvino` loads its model converter, which sends telemetry. A None entry makes that import fail quietly.
+_CONVERTER = "openvino.tools.ovc"
+sys.modules.setdefault(_CONVERTER, None)  # type: ignore[arg-type]
+import openvino  # noqa: E402
+
+if sys.modules[_CONVERTER] is None:
+    del sys.modules[_CONVERTER]
+# The bindings set up their link to numpy on first use, and deadlock if two threads do that at once.
+_ = openvino.Tensor(np.zeros(1, np.float32)).data
+
+# For all the copies of one graph. With more cores than that allows copies, each copy gets several cores.
+MAX_WEIGHT_BYTES = 800 * 2**20
+_OPTIONS = {
+    "NUM_STREAMS": 1,
+    # Left alone, OpenVINO picks bfloat16 where it can, and scores would differ between processors.
+    "INFERENCE_PRECISION_HINT": "f32",
+    # The inputs of int8 matrices get a scale for this many channels of each token. 32 is a quarter slower.
+    "DYNAMIC_QUANTIZATION_GROUP_SIZE": 64,
+    # Pinned threads of different steps would queue for the same core.
+    "ENABLE_CPU_PINNING": False,
+}
+_LOCK = threading.Lock()  # Held to compile, and across a fork.
+_LOADED: weakref.WeakSet["_Copies"] = weakref.WeakSet()
 
 
 def load(bundle: Bundle, step: Step, settings: Settings) -> Forward:
-    core = _openvino_core()
+    def compile_graph() -> bytes:
+        with _LOCK:
+            model = (core := openvino.Core()).read_model(derived_graph(bundle, step, settings))
+            model.reshape({tensor.name: [1, *tensor.shape] for tensor in step.inputs})
+            core.compile_model(model, "CPU", _OPTIONS | {"INFERENCE_NUM_THREADS": 1}).export_model(out := io.BytesIO())
+            del core, model
+        return out.getvalue()
 
-    def read_model() -> Any:
-        model = core.read_model(derived_graph(bundle, step, settings))
-        model.reshape({tensor.name: [1, *tensor.shape] for tensor in step.inputs})
-        return model
+    with _LOCK:
+        key = repr((bundle.content_hash, step.name, settings.precision, derivation_hash(), _OPTIONS, _platform()))
+    # Even a first start runs the imported graph, so that it behaves like every later one.
+    compiled = cached_bytes(key, compile_graph)
+    count, threads = plan_copies(settings.thread_count, len(compiled))
 
-    # Shared between threads, the tower's graph now and then gave wrong numbers, so each thread loads its own.
-    copy_per_thread = (bundle.preset, step.name) == ("large", "saliency")
-    streams = 1 if copy_per_thread else settings.thread_count
-    options = {
-        "NUM_STREAMS": streams,
-        "INFERENCE_NUM_THREADS": streams,
-        # Left alone, OpenVINO picks bfloat16 where it can, and scores would differ between processors.
-        "INFERENCE_PRECISION_HINT": "f32",
-        # The inputs of int8 matrices get a scale for this many channels of each token. 32 is a quarter slower.
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 64,
-        # Pinned threads of different steps would queue for the same core.
-        "ENABLE_CPU_PINNING": False,
-    }
-    graph_key = f"{bundle.content_hash} {step.name} {settings.precision}"
-    copy_count = settings.thread_count if copy_per_thread else 1
-    copies = itertools.cycle([compile_cached(core, read_model, options, graph_key) for _ in range(copy_count)])
-    per_thread = threading.local()
+    def new_request() -> Any:
+        options = _OPTIONS | {"INFERENCE_NUM_THREADS": threads}
+        model = openvino.Core().import_model(openvino.Tensor(compiled, shared_memory=True), "CPU", options)
+        return model.create_infer_request()
 
-    def run(tensors: Tensors) -> Tensors:
-        inputs = [tensors[tensor.name] for tensor in step.inputs]
-        if hasattr(per_thread, "request"):
-            outputs = per_thread.request.infer(inputs)
-        else:
-            # Two threads that made their first call at once have deadlocked in OpenVINO's Python bindings.
-            with _FIRST_CALL_LOCK:
-                per_thread.request = next(copies).create_infer_request()
-                outputs = per_thread.request.infer(inputs)
-        return {tensor.name: outputs[index] for index, tensor in enumerate(step.outputs)}
-
-    return run
+    return _Copies(step, new_request, count)
 
 
-def _openvino_core() -> Any:
-    # `import openvino` loads its model converter, which sends telemetry. A None entry makes that import fail quietly.
-    converter = "openvino.tools.ovc"
-    with _IMPORT_LOCK:
-        sys.modules.setdefault(converter, None)  # type: ignore[arg-type]
-        import openvino
+def plan_copies(cores: int, weight_bytes: int) -> tuple[int, int]:
+    """How many copies of a graph may run at once, and on how many threads each."""
+    threads = math.ceil(cores / max(2, MAX_WEIGHT_BYTES // weight_bytes))
+    return math.ceil(cores / threads), threads
 
-        if sys.modules[converter] is None:
-            del sys.modules[converter]
-    return openvino.Core()
+
+class _Copies:
+    """Loads one copy at once, and the others when ads find every copy busy."""
+
+    def __init__(self, step: Step, new_request: Callable[[], Any], count: int) -> None:
+        self._step, self._new_request, self._count = step, new_request, count
+        self.reset()
+        with _LOCK:
+            _LOADED.add(self)
+        self._with_copy(lambda _: None)
+
+    def __call__(self, tensors: Tensors) -> Tensors:
+        inputs = [tensors[tensor.name] for tensor in self._step.inputs]
+        outputs = self._with_copy(lambda request: request.infer(inputs))
+        return {tensor.name: outputs[index] for index, tensor in enumerate(self._step.outputs)}
+
+    def _with_copy(self, use: Callable[[Any], Any]) -> Any:
+        # In a list, so that the queue holds the only reference once the copy is back.
+        held = [self._idle.get()]
+        try:
+            held[0] = held[0] or self._new_request()
+            return use(held[0])
+        finally:
+            self._idle.put(held.pop())
+
+    def unload(self) -> None:
+        """Waits for the ads that are running, and keeps others waiting until `reopen`."""
+        for _ in range(self._count):
+            self._idle.get()
+
+    def reopen(self) -> None:
+        for _ in range(self._count):
+            self._idle.put(None)
+
+    def reset(self) -> None:
+        self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
+        self.reopen()
+
+
+@functools.cache
+def _platform() -> list[Any]:
+    core = openvino.Core()
+    processor = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+    return [*processor, openvino.get_version()]
+
+
+def _before_fork() -> None:
+    """OpenVINO keeps its threads for as long as any graph is loaded, and a child would wait on them for ever."""
+    _LOCK.acquire()
+    for copies in _LOADED:
+        copies.unload()
+
+
+def _after_fork(resume: Callable[[_Copies], None]) -> None:
+    for copies in _LOADED:
+        resume(copies)
+    _LOCK.release()
+
+
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=lambda: _after_fork(_Copies.reopen),
+    after_in_child=lambda: _after_fork(_Copies.reset),  # A thread that is gone may have held a queue's lock.
+)
