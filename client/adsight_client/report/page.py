@@ -26,7 +26,7 @@ def is_report(path: Path) -> bool:
         return file.read(len(_OPENING)) == _OPENING
 
 
-def write_report(outcomes: list[Result | Failure], out: Path) -> None:
+def write_report(outcomes: list[Result | Failure], out: Path, left_out: str = "") -> None:
     """The results need explanations and heatmaps."""
     results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
     side = max(SMALLEST_SIDE, min(LARGEST_SIDE, math.isqrt(PIXEL_BUDGET // len(outcomes))))
@@ -52,6 +52,7 @@ def write_report(outcomes: list[Result | Failure], out: Path) -> None:
         ads=[(result, pictures[index], standings[id(result)], index + 1) for index, result in enumerate(results)],
         failures=[outcome for outcome in outcomes if isinstance(outcome, Failure)],
         scores={name: SCORE_RANGES.get(name) for name in shown},
+        left_out=left_out,
         ranked_by=ranked_by,
         evidence=dict.fromkeys(shown, "Fitted to your own outcomes.") | EVIDENCE,
         stages=RULE_STAGES,
