@@ -5,6 +5,7 @@ import itertools
 import math
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,7 +41,7 @@ class FlatTable:
 
 
 def flatten(table: Table, ids: ImageIds) -> FlatTable:
-    roles = [role for role in ("trials", "successes") if role in table.columns] or ["value"]
+    roles: list[str] = [role for role in ("trials", "successes") if role in table.columns] or ["value"]
     counts = np.stack([rough_counts(table, role) for role in roles], axis=1)
     breakdowns = [column for column in table.all_columns if _is_breakdown(table, column)]
 
@@ -122,7 +123,7 @@ def _is_breakdown(table: Table, column: Column) -> bool:
 
 def _filled_down(cells: list[Any], rows: NDArray[np.bool_]) -> list[Any]:
     """Each of `rows` takes the nearest label above it."""
-    above = itertools.accumulate(cells, lambda last, cell: last if cell == "" else cell)
+    above: Iterator[Any] = itertools.accumulate(cells, lambda last, cell: last if cell == "" else cell)
     return [label if takes else cell for cell, label, takes in zip(cells, above, rows, strict=True)]
 
 
