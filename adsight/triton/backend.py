@@ -7,15 +7,17 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import triton_python_backend_utils as backend
 
 from adsight.bundle import open_bundle
-from adsight.ensemble import Tensors, describe_steps, join_ads, one_ad
+from adsight.ensemble import IMAGE, describe_steps, join_ads, one_ad
 from adsight.errors import ErrorCode, ScoringError
 from adsight.pipeline import load_step, run_steps
 from adsight.settings import Settings
 from adsight.steps.base import Outcome, log
 from adsight.triton.metrics import StepMetrics
+from adsight.triton.spool import Ticket
 
 
 class _ServerLog(logging.Handler):
@@ -50,9 +52,15 @@ class StepModel:
         self._pool.shutdown()
         del self._metrics  # Triton's metrics must go while the server can still hear of it.
 
-    def _ads(self, request: Any) -> list[Tensors]:
+    def _ads(self, request: Any) -> list[Outcome]:
         """Triton has already checked the shapes and types."""
+        ticket = Ticket.of_request(request.parameters())
+        if ticket and ticket.is_abandoned():
+            return [ScoringError(ErrorCode.DEADLINE_EXCEEDED, "the caller has left")]
         inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
+        if ticket and IMAGE.name in inputs:
+            files = [[encoded or ticket.image(row)] for row, (encoded,) in enumerate(inputs[IMAGE.name])]
+            inputs[IMAGE.name] = np.array(files, object)
         return [one_ad(inputs, row) for row in range(len(inputs[self._step.inputs[0].name]))]
 
     def _respond(self, outcomes: list[Outcome]) -> Any:

@@ -8,7 +8,13 @@ from adsight.errors import ErrorCode
 from adsight.vocabulary import SCORE_RANGES
 
 SCORE_BUCKETS = 20
-STEP_ERRORS = (ErrorCode.UNREADABLE_IMAGE, ErrorCode.IMAGE_TOO_LARGE, ErrorCode.INVALID_REQUEST, ErrorCode.INTERNAL)
+STEP_ERRORS = (
+    ErrorCode.DEADLINE_EXCEEDED,
+    ErrorCode.UNREADABLE_IMAGE,
+    ErrorCode.IMAGE_TOO_LARGE,
+    ErrorCode.INVALID_REQUEST,
+    ErrorCode.INTERNAL,
+)
 
 
 class StepMetrics:

@@ -1,0 +1,52 @@
+"""A folder through which the gate tells the steps what must not go through Triton.
+
+Triton copies a tensor five times, into shared memory that it never gives back, so a large file waits here instead.
+And since a cancellation can crash Triton, a mark here says that a request's caller has left.
+"""
+
+import json
+import os
+from pathlib import Path
+from typing import Self
+
+SPOOL_VARIABLE = "ADSIGHT_SPOOL"
+TICKET = "adsight_ticket"
+"""The request parameter that holds the gate's number for it."""
+
+
+class Ticket:
+    """One request's files in the spool."""
+
+    def __init__(self, folder: Path | str, number: int) -> None:
+        self.number = number
+        self._stem = f"{folder}/{number}"
+        self._written: list[Path] = []
+
+    @classmethod
+    def of_request(cls, parameters: str) -> Self | None:
+        """For a step. Without a gate there is no spool, whatever a caller's parameters say."""
+        folder = os.environ.get(SPOOL_VARIABLE)
+        number = json.loads(parameters or "{}").get(TICKET) if folder else None
+        return cls(folder, int(number)) if folder and number else None
+
+    def put_image(self, row: int, encoded: bytes) -> None:
+        self._write(str(row), encoded)
+
+    def image(self, row: int) -> bytes:
+        """Empty if none was put."""
+        path = Path(f"{self._stem}.{row}")
+        return path.read_bytes() if path.exists() else b""
+
+    def abandon(self) -> None:
+        self._write("abandoned", b"")
+
+    def is_abandoned(self) -> bool:
+        return os.access(f"{self._stem}.abandoned", os.F_OK)
+
+    def discard(self) -> None:
+        for path in self._written:
+            path.unlink(missing_ok=True)
+
+    def _write(self, suffix: str, contents: bytes) -> None:
+        self._written.append(path := Path(f"{self._stem}.{suffix}"))
+        path.write_bytes(contents)
