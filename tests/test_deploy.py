@@ -7,9 +7,9 @@ import pytest
 import yaml
 from kubernetes_validate import validate
 
-from adsight.triton.gate import CONNECTION_AGE_MS
 from adsight.triton.installation import find_installation
 from adsight.triton.listener import Listener
+from adsight.triton.transport import CONNECTION_AGE_S
 from helpers import RECTANGLE, ROOT, metric, run
 
 DEPLOY = ROOT / "deploy"
@@ -38,7 +38,7 @@ def test_the_service_is_headless_and_a_pod_outlasts_its_drain():
     script = (DEPLOY / "serve-gpu.sh").read_text()
     age_ms, exit_s = (int(re.search(rf"{flag}=(\d+)", script)[1]) for flag in ("connection-age", "exit-timeout-secs"))
     drain_s = int(pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][1])
-    assert age_ms == CONNECTION_AGE_MS
+    assert age_ms == 1000 * CONNECTION_AGE_S
     assert age_ms / 1000 < drain_s < pod["terminationGracePeriodSeconds"] - exit_s
 
 

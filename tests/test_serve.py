@@ -130,6 +130,12 @@ def test_a_step_that_cannot_load_is_explained(tmp_path):
     assert "a broken install" in finished.stderr
 
 
+def test_the_steps_import_nothing_from_the_working_folder(expected):
+    Path("openvino.py").write_text("raise ImportError('a file of the user')")
+    with serving() as (_, address), Client(address) as client:
+        assert client.score(RECTANGLE) == expected[RECTANGLE]
+
+
 def test_tls_with_client_certificates(tmp_path, expected):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")

@@ -32,7 +32,7 @@ class Listener:
 
     def checked(self) -> Self:
         """Returns the listener with its ports chosen, or says why it cannot be used."""
-        self._check_tls()
+        self.tls_context()
         with self._bind(self.port, "--port") as grpc, self._bind(self.metrics_port, "--metrics-port") as metrics:
             (host, port), (_, metrics_port) = grpc.getsockname(), metrics.getsockname()
             return replace(self, host=host, port=port, metrics_port=metrics_port)
@@ -48,9 +48,9 @@ class Listener:
                 f"cannot listen on port {port} of {self.host}: {reason}; check --host and {option}"
             ) from error
 
-    def _check_tls(self) -> None:
+    def tls_context(self) -> ssl.SSLContext | None:
         if not (self.tls_cert or self.tls_key or self.tls_client_ca):
-            return
+            return None
         if not (self.tls_cert and self.tls_key):
             raise AdsightError("TLS needs both --tls-cert and --tls-key")
         try:
@@ -58,7 +58,10 @@ class Listener:
             context.load_cert_chain(self.tls_cert, self.tls_key, password="")
             if self.tls_client_ca:
                 context.load_verify_locations(self.tls_client_ca)
+                context.verify_mode = ssl.CERT_REQUIRED
         except OSError as error:
             raise AdsightError(
                 f"cannot load the TLS files, which must be PEM with an unencrypted key: {error}"
             ) from error
+        context.set_alpn_protocols(["h2"])
+        return context

@@ -1,6 +1,7 @@
 """A real Triton process that holds the ensemble and answers on a private socket."""
 
 import logging
+import os
 import re
 import socket
 import subprocess
@@ -20,11 +21,14 @@ from adsight.errors import AdsightError
 from adsight.triton import guardian
 from adsight.triton.installation import Installation
 from adsight.triton.listener import LOOPBACK
+from adsight.triton.spool import SPOOL_VARIABLE
 
 START_TIMEOUT_S = 300
 # Triton opens its ports only once every model has loaded, and the metrics port last.
 _READY_LINE = "Started Metrics Service"
 _CHATTER = re.compile(r"I\d{4} |[+|]|\s*$|Signal \(15\)|.*pinned_memory_manager")
+# glibc would learn to keep Pillow's 16 MB blocks, and each thread would hold on to the largest picture that it has met.
+_MALLOC_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(12 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(24 * 2**20)}
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +38,7 @@ class TritonProcess:
         self._scratch = Path(tempfile.mkdtemp(prefix="adsight-"))
         # Triton always appends a port, which for a socket is just part of the file's name.
         self.address = f"unix:{self._scratch}/grpc:1"
+        self.spool = self._scratch / "spool"
         with socket.create_server((LOOPBACK, 0)) as probe:
             self.metrics_port: int = probe.getsockname()[1]
         self.family: list[psutil.Process] = []
@@ -43,14 +48,17 @@ class TritonProcess:
 
         self._guardian: subprocess.Popen[str] | None = None
         try:
+            self.spool.mkdir()
             installation.lay_out_backends(self._scratch / "backends")
             write_models(self._scratch / "models")
+            _share_import_path(self._scratch / "models")
             self._guardian = subprocess.Popen(
                 [sys.executable, "-I", guardian.__file__, str(self._scratch), str(installation.server), *self._flags()],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=installation.environment(),
+                env=_MALLOC_SETTINGS | installation.environment() | {SPOOL_VARIABLE: str(self.spool)},
+                cwd=self._scratch,
                 errors="replace",
                 start_new_session=True,  # Ctrl-C must not reach Triton while it still has ads to finish.
             )
@@ -112,3 +120,12 @@ class TritonProcess:
                 elif not _CHATTER.match(line):
                     report = log.warning if self._ready.is_set() else self._complaints.append
                     report(line.rstrip())
+
+
+def _share_import_path(models: Path) -> None:
+    """Triton's Python ignores PYTHONPATH and imports from its working folder, so it could run another adsight."""
+    folders = [os.fsencode(os.path.abspath(folder)) for folder in sys.path]
+    for model in models.glob("*/1/model.py"):
+        model.write_text(
+            f"import os, sys\nsys.path[:0] = map(os.fsdecode, {folders})\n{model.read_text('utf-8')}", "utf-8"
+        )

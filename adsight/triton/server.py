@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Self
 
 from adsight.bundle import open_bundle
+from adsight.errors import AdsightError
 from adsight.runtimes import require_runtime
 from adsight.settings import Settings
+from adsight.triton.admission import Admission
 from adsight.triton.gate import Gate
 from adsight.triton.installation import find_installation
 from adsight.triton.listener import Listener
@@ -19,7 +21,11 @@ from adsight.triton.repository import write_repository
 class Server:
     """`with Server() as server:` starts once `server.address` answers, and stops the server afterwards."""
 
-    def __init__(self, settings: Settings = Settings(), listener: Listener = Listener()) -> None:
+    def __init__(
+        self, settings: Settings = Settings(), listener: Listener = Listener(), decode_mb: int | None = None
+    ) -> None:
+        if decode_mb is not None and decode_mb < 1:
+            raise AdsightError(f"--decode-memory must be at least 1 MB, not {decode_mb}")
         installation = find_installation()
         require_runtime(settings)
         self.model_id = open_bundle(settings.model).id
@@ -29,7 +35,8 @@ class Server:
             parts.callback(self.triton.close)
             self.listener = listener.checked()
             self.address = self.listener.address
-            gate = Gate(self.listener, self.triton.address)
+            admission = Admission(settings.thread_count, decode_mb)
+            gate = Gate(self.listener, self.triton.address, self.triton.spool, admission)
             parts.callback(gate.close)
             self._progress = gate.progress
             parts.callback(MetricsPage(self.listener, self.triton.metrics_port, gate).close)

@@ -19,6 +19,12 @@ def define(parser: argparse.ArgumentParser) -> None:
         "--metrics-port", type=int, default=0, metavar="PORT", help="for Prometheus (default: a free one)"
     )
     parser.add_argument("--host", default=Listener.host, help="the IPv4 address to listen on (default: %(default)s)")
+    parser.add_argument(
+        "--decode-memory",
+        type=int,
+        metavar="MB",
+        help="for large pictures (default: 450 a core, at least 900)",
+    )
     add_settings_options(parser)
     tls = parser.add_argument_group("TLS, as PEM files")
     tls.add_argument("--tls-cert", type=Path, metavar="FILE", help="the server's certificate")
@@ -37,7 +43,7 @@ def serve(arguments: argparse.Namespace) -> int:
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, signal.default_int_handler)
     try:
-        with Server(Settings(**chosen_settings(arguments)), listener) as server:
+        with Server(Settings(**chosen_settings(arguments)), listener, arguments.decode_memory) as server:
             print(
                 f"adsight is ready: {server.model_id} on {server.address}, metrics at {server.listener.metrics_url}",
                 flush=True,
