@@ -50,6 +50,19 @@ def test_ranks_exit_status_gates(command, variants):
     assert (status, records(printed.out)[0]["fell_at"]) == (1, "placement")
 
 
+def test_rank_and_report_name_what_they_left_out(command):
+    Path("ads").mkdir()
+    shutil.copy(FEED, "ads")
+    for name in ("<b>\x1b.mp4", "brief.pdf", *(f".hidden{number}" for number in range(4))):
+        Path("ads", name).write_text("no image")
+    for name in ("rank", "report"):
+        assert command(name, "ads")[1].err.endswith(
+            "; 6 left out as hidden or not images: ads/<b>\\x1b.mp4, ads/brief.pdf, "
+            "ads/.hidden0, ads/.hidden1, ads/.hidden2 and 1 more\n"
+        )
+    assert re.search(r"6 left out .*ads/&lt;b&gt;.*brief.pdf.*hidden3</p>", Path("report.html").read_text())
+
+
 def test_small_steps_do_not_chain_into_one_tie(scorer, expected):
     result = scorer.score(FEED, explain=True)
     step = 0.7 * result.explanation.noise["aesthetic"]

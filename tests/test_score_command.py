@@ -33,7 +33,7 @@ def test_a_terminal_gets_a_table_that_names_cannot_drive(server):
     assert row.endswith(r"\x1b[2Jad.png")
 
 
-def test_strays_are_counted_in_a_folder_and_refused_when_named(score):
+def test_strays_are_named_in_a_folder_and_refused_when_asked_for(score):
     Path("ads/deeper").mkdir(parents=True)
     for name in ("ads/B.PNG", "ads/deeper/download", "ads/._B.PNG"):
         shutil.copy(RECTANGLE, name)
@@ -50,7 +50,17 @@ def test_strays_are_counted_in_a_folder_and_refused_when_named(score):
         ("ads/notes.txt", "unreadable_image"),
         ("absent.jpg", "unreadable_file"),
     ]
-    assert (status, err) == (1, "2 scored, 3 failed, 5 skipped as not images\n")
+    strays = "ads/loop, ads/notes.txt, ads/pipe.png, ads/.DS_Store, ads/._B.PNG"
+    assert (status, err) == (1, f"2 scored, 3 failed; 5 left out as hidden or not images: {strays}\n")
+
+
+def test_an_animations_result_says_which_frame_was_scored(score, expected):
+    ad = Image.open(RECTANGLE)
+    Image.new(ad.mode, ad.size, "white").save("ad.png", save_all=True, append_images=[ad], duration=[100, 3000])
+    (record,) = records(score("ad.png")[1])
+    assert (record["first_frame_only"], record["frame_number"]) == (True, 2)
+    assert (record["scores"], expected[RECTANGLE].frame_number) == (expected[RECTANGLE].to_dict()["scores"], 1)
+    assert score("ad.png", "--format", "table")[1].endswith("ad.png  (frame 2)\n")
 
 
 @pytest.mark.parametrize(

@@ -2,16 +2,24 @@
 
 import csv
 import io
+import itertools
 import json
 import os
+import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+from adsight.errors import WriteError
 from adsight.system.command_line import terminal_lines
-from adsight.vocabulary import ATTRIBUTE_LABELS, LAST_FIELDS, NESTED_FIELDS, PLAIN_FIELDS, SCORE_RANGES
+from adsight.system.files import write_errors_naming
+from adsight.vocabulary import ADDED_FIELDS, ATTRIBUTE_LABELS, LAST_FIELDS, NESTED_FIELDS, PLAIN_FIELDS, SCORE_RANGES
 
 Record: TypeAlias = dict[str, Any]
+
+_FOREIGN = "it does not hold adsight's results"
+_TITLE_LINES = 10
 
 
 class CutOffError(Exception):
@@ -25,49 +33,49 @@ class Format(Protocol):
 
 
 class FileFormat(Format, Protocol):
-    opening: str
-    """How every file of this format begins."""
     line_end: str
 
     def read(self, lines: Iterator[str]) -> Iterator[Record]:
-        """Yields at least each record's names, model, input hash, heatmap, rules and error code.
+        """Takes the header at once. Then yields at least each record's plain fields, heatmap, rules and error.
 
-        Raises `CutOffError` at a last record that is not whole, and ValueError at any other fault.
+        Raises `CutOffError` at a last line that is not whole, and ValueError at any other fault.
         """
+
+    def migrated(self, lines: Iterator[str]) -> Iterator[str] | None:
+        """A sound file of an earlier release, rewritten so that today's records can join it. None if they can now."""
 
 
 class JsonLines:
+    _OPENING = '{"file": '
     header = ""
-    opening = '{"file": '
     line_end = "\n"
 
     def line(self, record: Record) -> str:
         return json.dumps(record) + "\n"
 
     def read(self, lines: Iterator[str]) -> Iterator[Record]:
-        for line in filter(str.strip, lines):
+        for index, line in enumerate(filter(str.strip, lines)):
+            if not index and not self._OPENING.startswith(line[: len(self._OPENING)]):
+                raise ValueError(_FOREIGN)
             try:
                 yield json.loads(line)
             except ValueError as error:
-                raise error if line.endswith("\n") else CutOffError from None
+                raise ValueError(f"record {index + 1} is not JSON") if line.endswith("\n") else CutOffError from error
+
+    def migrated(self, _: Iterator[str]) -> None:
+        return None
 
 
 class Csv:
     # A spreadsheet runs a cell that starts with one of these. The quote is among them so that escaping can be undone.
     _ACTIVE = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
+    _RESAVED = "a spreadsheet or an editor has saved it again"
     line_end = "\r\n"
 
     def __init__(self, fitted: Sequence[str]) -> None:
-        self._columns = (
-            *PLAIN_FIELDS,
-            *SCORE_RANGES,
-            *(f"{name}{part}" for name in fitted for part in ("", "_low", "_high")),
-            *(f"{name}_percentile" for name in SCORE_RANGES),
-            *(f"{name}{part}" for name in ATTRIBUTE_LABELS for part in ("", "_probability")),
-            *NESTED_FIELDS,
-            *LAST_FIELDS,
-        )
-        self.header = self.opening = ",".join(self._columns) + self.line_end
+        self._released_columns = _csv_columns(fitted)
+        self._columns = [*self._released_columns, *ADDED_FIELDS]
+        self.header = _csv_line(self._columns)
 
     def line(self, record: Record) -> str:
         cells = {**record, **record.get("scores", {})}
@@ -78,26 +86,88 @@ class Csv:
             cells |= {name: attribute["label"], f"{name}_probability": attribute["probability"]}
         cells |= {f"error_{part}": text for part, text in record.get("error", {}).items()}
         cells |= {name: json.dumps(record[name]) for name in NESTED_FIELDS if name in record}
-        csv.writer(text := io.StringIO()).writerow(self._inert(cells.get(column, "")) for column in self._columns)
-        return text.getvalue()
+        return _csv_line(self._inert(cells.get(column, "")) for column in self._columns)
 
     def read(self, lines: Iterator[str]) -> Iterator[Record]:
-        next(lines, None)
+        header = next(lines, "")
+        if not header.endswith("\n") and self.header.startswith(header):
+            raise CutOffError
+        if (columns := _headings(header)) not in (self._columns, self._released_columns):
+            raise ValueError(self._why_other(columns, header + "".join(itertools.islice(lines, _TITLE_LINES))))
+        return self._records(columns, lines)
+
+    def migrated(self, lines: Iterator[str]) -> Iterator[str] | None:
+        if _headings(next(lines)) == self._columns:
+            return None
+        rows = (row + [""] * len(ADDED_FIELDS) for row in filter(_is_filled, csv.reader(lines)))
+        return itertools.chain([self.header], map(_csv_line, rows))
+
+    def _records(self, columns: list[str], lines: Iterator[str]) -> Iterator[Record]:
         line = ""
+        rows = csv.reader((line := each for each in lines), strict=True)
         try:
-            for row in filter(None, csv.reader((line := each for each in lines), strict=True)):
+            for row in filter(_is_filled, rows):
                 record: Record = {
-                    name: cell.removeprefix("'") for name, cell in zip(self._columns, row, strict=True) if cell
+                    name: cell.removeprefix("'") for name, cell in zip(columns, row, strict=False) if cell
                 }
-                yield record | ({"error": {"code": record["error_code"]}} if "error_code" in record else {})
-        except (ValueError, csv.Error) as error:
+                if len(row) != len(columns) or ("scored_with" in record and "frame_number" not in record):
+                    raise csv.Error(f"its cells do not match the header's {len(columns)}")
+                yield self._restored(record)
+        except csv.Error as error:
             # A quoted cell may hold line ends, so a cut can also fall just after one.
             if not line.endswith("\n") or str(error) == "unexpected end of data":
                 raise CutOffError from None
-            raise ValueError(error) from error
+            raise ValueError(f"{self._RESAVED} (line {rows.line_num + 1}: {error})") from error
+
+    def _restored(self, record: Record) -> Record:
+        if "error_code" in record:
+            return record | {"error": {"code": record["error_code"], "message": record.get("error_message", "")}}
+        if not record.keys() >= {"file", "model", "first_frame_only"}:
+            raise ValueError(f"{self._RESAVED}, with a row that is no result")
+        # Spreadsheets spell truth their own way. Under a changed name or id, an ad would end up with two rows.
+        if (flag := record["first_frame_only"]) not in ("True", "False"):
+            if record.get("id", "")[:1].isdigit():
+                raise ValueError(f"{self._RESAVED}, and may have changed ids such as {record['id']!r}")
+            if re.search("[\\udc80-\\udcff]", record["file"] + record.get("id", "")):
+                raise ValueError(f"{self._RESAVED}, and not as UTF-8")
+        return record | {"first_frame_only": flag.lower() != "false"}
+
+    def _why_other(self, columns: list[str], first_lines: str) -> str:
+        if not re.search("input.?hash", first_lines.replace("\0", ""), re.IGNORECASE):
+            return _FOREIGN
+        theirs = _csv_columns([name.removesuffix("_low") for name in columns if name.endswith("_low")])
+        if columns in (theirs, [*theirs, *ADDED_FIELDS]):
+            return "its columns are for a model with other fitted scores"
+        return f"{self._RESAVED}, with other columns, separators or encoding, or with a title"
 
     def _inert(self, cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(self._ACTIVE) else cell
+
+
+def _csv_columns(fitted: Sequence[str]) -> list[str]:
+    """As in 0.1.0."""
+    return [
+        *PLAIN_FIELDS,
+        *SCORE_RANGES,
+        *(f"{name}{part}" for name in fitted for part in ("", "_low", "_high")),
+        *(f"{name}_percentile" for name in SCORE_RANGES),
+        *(f"{name}{part}" for name in ATTRIBUTE_LABELS for part in ("", "_probability")),
+        *NESTED_FIELDS,
+        *LAST_FIELDS,
+    ]
+
+
+def _headings(header: str) -> list[str]:
+    return [heading.strip('"') for heading in header.rstrip("\r\n").split(",")]
+
+
+def _is_filled(row: list[str]) -> bool:
+    return any(map(str.strip, row))
+
+
+def _csv_line(cells: Iterable[Any]) -> str:
+    csv.writer(text := io.StringIO()).writerow(cells)
+    return text.getvalue()
 
 
 class Table:
@@ -129,8 +199,13 @@ def score_text(name: str, score: float | None) -> str:
 
 
 def print_text(text: str) -> None:
-    sys.stdout.buffer.write(os.fsencode(text))  # A file's name comes out as the bytes that it has on disk.
-    sys.stdout.flush()
+    try:
+        with write_errors_naming(Path("standard output")):
+            sys.stdout.buffer.write(os.fsencode(text))  # A file's name comes out as the bytes that it has on disk.
+            sys.stdout.flush()
+    except WriteError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python would try again at exit.
+        raise
 
 
 def _remarks(record: Record) -> Iterator[str]:

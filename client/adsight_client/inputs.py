@@ -10,6 +10,7 @@ from typing import Any
 from adsight.ads import Ad
 from adsight.errors import AdsightError
 from adsight.images.sources import ImageFinder
+from adsight.system.command_line import terminal_lines
 
 STANDARD_INPUT = "-"
 MANIFEST_KEYS = {"file", "id", "boxes", "placement", "regions"}
@@ -33,8 +34,12 @@ def count_ads(paths: Sequence[str], finder: ImageFinder) -> int | None:
     if len(rereadable) < len(paths):
         return None
     if not count:
-        raise AdsightError(f"no images in {', '.join(paths)} ({finder.strays} other files)")
+        raise AdsightError(with_left_out(f"no images in {', '.join(paths)}", finder))
     return count
+
+
+def with_left_out(summary: str, finder: ImageFinder) -> str:
+    return terminal_lines(f"{summary}; {left_out}" if (left_out := finder.left_out()) else summary).rstrip("\n")
 
 
 def _manifest_ads(path: str) -> Iterator[Ad]:

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -19,7 +19,7 @@ from adsight.scorer.base import ConcurrentScorer
 from adsight.system.command_line import add_settings_options, chosen_settings
 from adsight.vocabulary import KINDS
 from adsight_client.client import DEFAULT_IN_FLIGHT, DEFAULT_TIMEOUT_S, ONE_PIXEL_GIF, Client, Tls
-from adsight_client.inputs import count_ads, list_ads
+from adsight_client.inputs import count_ads, list_ads, with_left_out
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,16 @@ class Job:
     """Unknown if paths come through a pipe."""
     explain: Explain | None
     finder: ImageFinder
+    _scored_with: dict[str | None, str] = field(default_factory=dict)
+
+    def scored_with(self, placement: str | None) -> str:
+        """Asked of the scorer, because a server's precision and placements are its own."""
+        if placement not in self._scored_with:
+            self._scored_with[placement] = self.scorer.score(Ad(ONE_PIXEL_GIF, placement=placement)).scored_with
+        return self._scored_with[placement]
+
+    def print_summary(self, summary: str) -> None:
+        print(with_left_out(summary, self.finder), file=sys.stderr)
 
     def outcomes(self, heatmap: bool = False) -> Iterator[Result | Failure]:
         scored = self.scorer.stream(self.ads, heatmap=heatmap, explain=self.explain or False)

@@ -35,7 +35,7 @@ def rank_ads(arguments: argparse.Namespace) -> int:
             print_text(JsonLines().line(standing.to_dict()))
     passed = sum(standing.fell_at is None for standing in standings)
     ties = "; = marks ads that are too close to call" if any(standing.tied for standing in standings) else ""
-    print(f"{passed} of {len(standings)} passed{ties}", file=sys.stderr)
+    job.print_summary(f"{passed} of {len(standings)} passed{ties}")
     return 0 if passed >= (len(standings) if arguments.all else 1) else 1
 
 

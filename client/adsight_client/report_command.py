@@ -1,10 +1,10 @@
 """`adsight report`."""
 
 import argparse
-import sys
 from pathlib import Path
 
 from adsight import AdsightError, Failure
+from adsight.images.sources import NAMES_KEPT
 from adsight_client.jobs import add_job_options, open_job
 
 MAX_ADS = 1000
@@ -36,7 +36,7 @@ def report(arguments: argparse.Namespace) -> int:
                 raise AdsightError(f"a report holds up to {MAX_ADS} ads; for more, use `adsight score --explain`")
     if not outcomes:
         raise AdsightError("no paths came on standard input")
-    write_report(outcomes, out)
+    write_report(outcomes, out, job.finder.left_out(NAMES_KEPT))
     failed = sum(isinstance(outcome, Failure) for outcome in outcomes)
-    print(f"wrote {out}: {len(outcomes) - failed} scored" + (f", {failed} failed" if failed else ""), file=sys.stderr)
+    job.print_summary(f"wrote {out}: {len(outcomes) - failed} scored" + (f", {failed} failed" if failed else ""))
     return 1 if failed else 0

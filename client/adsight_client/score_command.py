@@ -61,8 +61,7 @@ def score(arguments: argparse.Namespace) -> int:
         tally = _run_job(job, destination, arguments.heatmaps)
     if not tally.total():
         raise AdsightError("no paths came on standard input")
-    tally["skipped as not images"] = job.finder.strays
-    print(", ".join(f"{count} {what}" for what, count in tally.items() if count), file=sys.stderr)
+    job.print_summary(", ".join(f"{count} {what}" for what, count in tally.items() if count))
     return 1 if tally["failed"] else 0
 
 
@@ -102,9 +101,5 @@ def _open_destination(arguments: argparse.Namespace, job: Job) -> AbstractContex
         return nullcontext(
             Printer(FORMATS[arguments.format or ("table" if sys.stdout.isatty() else "jsonl")](job.fitted))
         )
-    options = {
-        "overwrite": arguments.overwrite,
-        "mix_models": arguments.mix_models,
-        "with_heatmaps": bool(arguments.heatmaps),
-    }
-    return ResultFile(arguments.out, job.model, job.fitted, job.explain, **options)
+    options = {"overwrite": arguments.overwrite, "mix_models": arguments.mix_models, "heatmaps": arguments.heatmaps}
+    return ResultFile(arguments.out, job.model, job.fitted, job.explain, job.scored_with, **options)
