@@ -27,7 +27,7 @@ def load_pipeline(bundle: Bundle, settings: Settings, pool: Executor) -> list[Ru
 
         preprocessor = _preprocessor(bundle, settings)
         steps = [
-            decode_plain_jpegs(preprocessor, device_for(settings)),
+            decode_plain_jpegs(preprocessor, device_for(settings), pool),
             only_if(lambda ad: "canvas" not in ad, each_ad(preprocessor, pool)),
             load_networks(bundle, settings),
         ]

@@ -25,7 +25,7 @@ from adsight.bundle import open_bundle
 from adsight_client import Client
 from harness import ADSIGHT, add_ads_argument, another_version, chosen_ads, memory_mb, seconds, serving, write_copies
 
-Verdicts = Iterator[tuple[bool, str]]
+Checks = Iterator[tuple[bool, str]]
 OVERLOAD, OVERLOAD_S, JOB_ADS = 5, 60, 2000
 
 
@@ -58,7 +58,7 @@ def each_scored_once(folder: Path, what_happened: str) -> tuple[bool, str]:
     return whole, f"{what_happened}: {len(rows)} results, {len(set(scored))} different ads scored"
 
 
-def overload(ads: list[Path]) -> Verdicts:
+def overload(ads: list[Path]) -> Checks:
     with serving() as (server, address), Client(address) as client, Client(address, in_flight=200, retries=0) as flood:
         client.score_many(ads)
         capacity = len(ads) / seconds(lambda: client.score_many(ads))
@@ -89,7 +89,7 @@ def overload(ads: list[Path]) -> Verdicts:
         )
 
 
-def kills(ads: list[Path]) -> Verdicts:
+def kills(ads: list[Path]) -> Checks:
     with serving() as (_, survivor), serving() as (doomed, other):
         job = start_job(folder := linked_copies(ads, JOB_ADS), survivor, other)
         wait_for_lines(job, folder, JOB_ADS // 3)
@@ -107,7 +107,7 @@ def kills(ads: list[Path]) -> Verdicts:
         yield each_scored_once(folder, "the job killed three times")
 
 
-def rollout(ads: list[Path]) -> Verdicts:
+def rollout(ads: list[Path]) -> Checks:
     newer = another_version(ads[0].parent.with_name("bundle"))
     with ExitStack() as stack:
         replicas = [stack.enter_context(serving()) for _ in range(2)]
@@ -122,7 +122,7 @@ def rollout(ads: list[Path]) -> Verdicts:
     yield models.keys() == {open_bundle().id, newer.id}, f"a new bundle rolled out across two replicas: {dict(models)}"
 
 
-def damage(ads: list[Path]) -> Verdicts:
+def damage(ads: list[Path]) -> Checks:
     rng = random.Random(0)
     whole = [ad.read_bytes() for ad in ads]
     damaged = [rng.choice([file[: rng.randrange(len(file))], rng.randbytes(999)]) for file in whole[: len(whole) // 9]]
@@ -135,7 +135,7 @@ def damage(ads: list[Path]) -> Verdicts:
     yield as_promised, f"{dict(codes(outcomes))}; {same} of {len(whole)} good ads scored exactly as they do alone"
 
 
-def memory(ads: list[Path]) -> Verdicts:
+def memory(ads: list[Path]) -> Checks:
     with serving() as (server, address):
         client_mb, server_mb = [], []
         for count in (1000, 10_000, 10_000):

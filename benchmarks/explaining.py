@@ -27,7 +27,7 @@ def explained(scorer: Scorer, images: Iterable[Image.Image | Ad | bytes]) -> lis
     return [*map(expect_result, scorer.stream(files, explain=True))]
 
 
-def told(result: Result) -> Explanation:
+def explanation_of(result: Result) -> Explanation:
     assert result.explanation
     return result.explanation
 
@@ -47,10 +47,10 @@ def check_fidelity(scorer: Scorer, ads: list[Labelled]) -> None:
     for size, clean in (("their own size", ads), ("1080 px", enlarged)):
         spoilt = (with_fault(ad, flaws[seed % 3], "text", seed) for seed, ad in enumerate(clean))
         passed = [
-            told(each).rules["image_fidelity"].passed
+            explanation_of(each).rules["image_fidelity"].passed
             for each in explained(scorer, [*(ad.image for ad in clean), *spoilt])
         ]
-        right = [verdict == (index < len(ads)) for index, verdict in enumerate(passed)]
+        right = [is_passed == (index < len(ads)) for index, is_passed in enumerate(passed)]
         report(f"`image_fidelity` is right on clean and flawed ads at {size}", right)
 
 
@@ -60,7 +60,7 @@ def check_generator_faults(scorer: Scorer, ads: list[Labelled], originals: list[
         usable = [index for index, ad in enumerate(ads) if ad.boxes.are(kind).any()]
         copies = explained(scorer, (with_fault(ads[index], fault, kind, index) for index in usable))
         chances = [
-            [told(each).rules[rule].probability or 0 for each in pair]
+            [explanation_of(each).rules[rule].probability or 0 for each in pair]
             for pair in zip((originals[index] for index in usable), copies, strict=True)
         ]
         everything += (worse := [after > before for before, after in chances])
@@ -92,7 +92,7 @@ def check_advice(scorer: Scorer, products: list[Labelled], seeds: range) -> None
         for fault, codes in PLANTED_FAULTS.items():
             faulty, mended = (
                 [
-                    told(each).advice
+                    explanation_of(each).advice
                     for each in explained(
                         scorer, (planted_ad(seed, fault, products, mend, with_boxes) for seed in seeds)
                     )

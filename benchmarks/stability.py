@@ -23,7 +23,7 @@ def rotated_jpeg(image: Image.Image) -> bytes:
     return encode(image.transpose(Image.Transpose.ROTATE_90), "JPEG", quality=85, exif=exif)
 
 
-def see_through(image: Image.Image) -> bytes:
+def transparent_png(image: Image.Image) -> bytes:
     """White becomes transparent black, as in an ad that was exported without its background."""
     pixels = np.array(image.convert("RGBA"))
     pixels[pixels[..., :3].min(axis=2) >= 250] = 0
@@ -40,7 +40,7 @@ COPIES: dict[str, Callable[[Image.Image], bytes]] = {
     "CMYK JPEG, quality 85": lambda image: encode(image.convert("CMYK"), "JPEG", quality=85),
     "WebP, quality 85": lambda image: encode(image, "WEBP", quality=85),
     "AVIF, quality 85": lambda image: encode(image, "AVIF", quality=85, speed=9),
-    "transparent PNG": see_through,
+    "transparent PNG": transparent_png,
     "3x size, PNG": lambda image: encode(tripled(image), "PNG", compress_level=0),
     "3x size, JPEG, quality 85": lambda image: encode(tripled(image), "JPEG", quality=85),
 }

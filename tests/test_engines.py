@@ -22,7 +22,7 @@ from adsight.triton.repository import write_python_model
 from adsight.triton.server import Server
 from adsight_client import Client
 from adsight_export.cli import main as export
-from adsight_export.engines import compile_graph, plan_path
+from adsight_export.engines import compile_graph, plan_path, use_tensorrt_rtx
 from adsight_export.gpu_repository import write_gpu_repository
 from adsight_export.parity import batched_gaps, within_tolerance
 from adsight_export.probes import probe_tensors
@@ -30,7 +30,8 @@ from helpers import EXAMPLES, ROOT, score_gap
 
 BUNDLE = open_bundle()
 STEPS = graph_steps(BUNDLE.shapes)
-tensorrt = pytest.importorskip("tensorrt_rtx")
+pytest.importorskip("tensorrt_rtx")
+use_tensorrt_rtx()
 
 
 def config_in(folder):
@@ -59,7 +60,14 @@ def test_a_graph_with_a_fixed_batch_is_refused():
     ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 4]) for name in "xy"]
     model = helper.make_model(helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "g", ends[:1], ends[1:]))
     with pytest.raises(AdsightError, match="fixed batch size"):
-        compile_graph(tensorrt, model.SerializeToString(), Step("step", (Tensor("x", "FP32", (4,)),), ()))
+        compile_graph(model.SerializeToString(), Step("step", (Tensor("x", "FP32", (4,)),), ()))
+
+
+def test_a_timing_cache_is_written_and_read_again(tmp_path):
+    graph = derive_graph(BUNDLE.graph_path("fusion"), "fp32")
+    for _ in range(2):
+        assert compile_graph(graph, STEPS[2], tmp_path / "timing.cache")
+        assert (tmp_path / "timing.cache").stat().st_size
 
 
 @pytest.mark.parametrize(
@@ -86,9 +94,7 @@ def test_building_without_tensorrt_says_what_to_install_and_writes_nothing(comma
 def engines(tmp_path_factory):
     folder = tmp_path_factory.mktemp("engines")
     for step in STEPS:
-        plan_path(folder, step).write_bytes(
-            compile_graph(tensorrt, derive_graph(BUNDLE.graph_path(step.name), "fp16"), step)
-        )
+        plan_path(folder, step).write_bytes(compile_graph(derive_graph(BUNDLE.graph_path(step.name), "fp16"), step))
     return folder
 
 

@@ -2,6 +2,7 @@
 
 The layers that hold the arithmetic run in FP16, and so do the cheap steps between them. Every other
 step reads FP32: softmax, normalisation, sums, powers and top-K, and so all of box selection and fusion.
+ONNX Runtime's converter goes by the type of a step, and would round their additions and products too.
 """
 
 from typing import Any

@@ -4,6 +4,7 @@ import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ _LOCK = threading.Lock()  # torchvision has one decoder for the process.
 warnings.filterwarnings("ignore", "The given buffer is not writable", UserWarning, __name__)
 
 
-def decode_plain_jpegs(preprocessor: Preprocessor, device: torch.device) -> RunStep:
+def decode_plain_jpegs(preprocessor: Preprocessor, device: torch.device, pool: Executor) -> RunStep:
     """Preprocesses the ads that it can, and leaves the others without a canvas."""
     shapes = preprocessor.shapes
 
@@ -33,7 +34,7 @@ def decode_plain_jpegs(preprocessor: Preprocessor, device: torch.device) -> RunS
 
     def run(ads: list[Tensors]) -> list[Outcome]:
         files = [ad["image"].item() for ad in ads]
-        sizes = enumerate(map(plain_jpeg_size, files))
+        sizes = enumerate(pool.map(plain_jpeg_size, files))
         plain = {row: size for row, size in sizes if size and not is_folded(size, shapes.max_tiles)}
         outcomes: list[Outcome] = [{} for _ in ads]
         if plain and (canvases := jpeg_canvases([files[row] for row in plain], shapes.canvas_side, device)) is not None:

@@ -1,11 +1,11 @@
 """Writes a folder whole or not at all."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from adsight.errors import AdsightError
+from adsight.system.files import atomic_write
 
 
 def check_free(out: Path) -> None:
@@ -14,16 +14,10 @@ def check_free(out: Path) -> None:
 
 
 @contextmanager
-def staged(out: Path, keep_rival: bool = False) -> Iterator[Path]:
-    """A folder that becomes `out` if the block succeeds. It never replaces anything.
-
-    With `keep_rival`, it is no fault if another process has made `out` in the meantime.
-    """
+def staged(out: Path) -> Iterator[Path]:
+    """A folder that becomes `out` if the block succeeds. It never replaces anything."""
     check_free(out)
-    out = out.resolve()
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as parent:
-        (folder := Path(parent) / "bundle").mkdir()
+    out.resolve().parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(out) as folder:
+        folder.mkdir()
         yield folder
-        if not (keep_rival and out.exists()):
-            folder.replace(out)

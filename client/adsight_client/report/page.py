@@ -11,6 +11,7 @@ import jinja2
 from adsight.ranking import chosen_score, rank
 from adsight.results import Failure, Result
 from adsight.settings import Settings
+from adsight.system.files import atomic_write
 from adsight.vocabulary import EVIDENCE, RULE_STAGES, SCORE_RANGES
 from adsight_client.formats import score_text
 from adsight_client.report.pictures import ad_picture, heat_picture
@@ -60,6 +61,5 @@ def write_report(outcomes: list[Result | Failure], out: Path, left_out: str = ""
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f".{out.name}.partial")
-    partial.write_bytes(page.encode(errors="backslashreplace"))
-    partial.replace(out)
+    with atomic_write(out) as partial:
+        partial.write_bytes(page.encode(errors="backslashreplace"))

@@ -25,7 +25,7 @@ from adsight_training.align.tools import call_tool
 ADAPTER_FILE = "adapter_config.json"
 IMAGE_SIDE = 512
 OPENING_TOKENS, LONGEST_RESPONSE = 12, 256
-REMEMBERED_IMAGES = 1024
+CACHED_IMAGES = 1024
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Critic:
             # It would enlarge each ad and read it in 17 tiles.
             self.processor.image_processor.do_image_splitting = False
             self.processor.image_processor.size = {"longest_edge": IMAGE_SIDE}
-            _remember_images(model.model.vision_model)
+            _cache_encodings(model.model.vision_model)
             if device == "cpu":  # There the fused kernel takes three times as long for one new token.
                 model.set_attn_implementation({"text_config": "eager"})
         self.model: Any = PeftModel.from_pretrained(model, source) if is_adapter else model
@@ -85,7 +85,7 @@ class Critic:
             **({"do_sample": True, "temperature": 1.0, "top_k": 0, "top_p": 1.0} if sample else {"do_sample": False}),
             max_new_tokens=LONGEST_RESPONSE,
             logits_processor=[tools],
-            stopping_criteria=[_Hopeless(tokenizer, start)],
+            stopping_criteria=[_StopUnparsable(tokenizer, start)],
             eos_token_id=tokenizer.eos_token_id,
             pad_token_id=tokenizer.pad_token_id,
             use_cache=True,
@@ -126,7 +126,7 @@ class ToolLoop(LogitsProcessor):
         return scores
 
 
-class _Hopeless(StoppingCriteria):
+class _StopUnparsable(StoppingCriteria):
     """Ends a response that has begun wrongly. An untuned model would otherwise keep its whole batch waiting."""
 
     def __init__(self, tokenizer: Any, start: int) -> None:
@@ -150,20 +150,20 @@ def picture(ad: Path) -> Image.Image:
         raise AdsightError(f"{ad}: {error.message}") from error
 
 
-def _remember_images(tower: Any) -> None:
-    """The frozen tower costs more than the rest of the model, and ten questions are asked of each ad."""
-    encode, seen = tower.forward, dict[bytes, Tensor]()
+def _cache_encodings(encoder: Any) -> None:
+    """The frozen encoder costs more than the rest of the model, and ten questions are asked of each ad."""
+    encode, encoded = encoder.forward, dict[bytes, Tensor]()
 
     @torch.no_grad()
     def forward(pixel_values: Tensor, patch_attention_mask: Tensor, **_: Any) -> BaseModelOutput:
         states = []
         for pixels, mask in zip(pixel_values, patch_attention_mask, strict=True):
             key = hashlib.sha256(pixels.view(torch.uint8).cpu().numpy()).digest()
-            state = seen.pop(key, None)
-            seen[key] = encode(pixels[None], mask[None]).last_hidden_state if state is None else state
-            states.append(seen[key])
-            if len(seen) > REMEMBERED_IMAGES:
-                del seen[next(iter(seen))]
+            state = encoded.pop(key, None)
+            encoded[key] = encode(pixels[None], mask[None]).last_hidden_state if state is None else state
+            states.append(encoded[key])
+            if len(encoded) > CACHED_IMAGES:
+                del encoded[next(iter(encoded))]
         return BaseModelOutput(last_hidden_state=torch.cat(states))
 
-    tower.forward = forward
+    encoder.forward = forward

@@ -61,14 +61,14 @@ def align(examples: list[Example], recipe: Recipe, out: Path) -> None:
     elif (out / ADAPTER_FILE).exists():
         return
     torch.manual_seed(0)
-    lessons = drawn_pairs(examples, recipe.sft_steps * recipe.batch_size, seed=0)
+    sft_pairs = drawn_pairs(examples, recipe.sft_steps * recipe.batch_size, seed=0)
     is_tuned = (out / SFT_FOLDER / ADAPTER_FILE).exists()
     critic = Critic(str(out / SFT_FOLDER) if is_tuned else recipe.base, recipe.device)
     out.mkdir(parents=True, exist_ok=True)
     stored.write_text(description)
     if not is_tuned:
         critic.model = get_peft_model(critic.model, LoraConfig(**LORA))  # type: ignore[arg-type]
-        _train(_sft_trainer(critic, lessons, recipe, out / SFT_FOLDER), out / SFT_FOLDER)
+        _train(_sft_trainer(critic, sft_pairs, recipe, out / SFT_FOLDER), out / SFT_FOLDER)
     critic.model.set_requires_grad("default")
     questions = drawn_pairs(examples, recipe.grpo_steps * recipe.batch_size // SAMPLES_PER_QUESTION, seed=1)
     _train(_grpo_trainer(critic, questions, recipe, out), out)
