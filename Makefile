@@ -8,6 +8,7 @@ demo: .venv/installed
 test: .venv-dev/installed
 	.venv-dev/bin/ruff check .
 	.venv-dev/bin/ruff format --check .
+	.venv-dev/bin/lint-imports --no-cache
 	.venv-dev/bin/mypy
 	OMP_NUM_THREADS=1 .venv-dev/bin/pytest --numprocesses 2 --dist loadfile
 

@@ -1,4 +1,4 @@
-"""A³-Align. Only the test marked `full` loads the model."""
+"""A³-Align. Only the tests marked `full` use the model hub."""
 
 import json
 import math
@@ -168,6 +168,7 @@ def test_the_total_is_over_the_rewards_that_apply_and_are_on():
     assert (total("image_fidelity", "accuracy"), total("image_fidelity", *REWARDS)) == (1, 0)
 
 
+@pytest.mark.full
 def test_a_call_is_answered_in_its_own_row_only():
     tokenizer, texts = (
         AutoTokenizer.from_pretrained(SMALL_BASE),

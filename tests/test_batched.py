@@ -2,6 +2,8 @@
 
 import contextlib
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,15 +11,16 @@ import torch
 from PIL import Image, ImageCms
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from adsight import AdsightError, Scorer
+from adsight import Ad, AdsightError, Scorer
 from adsight.bundle import open_bundle
-from adsight.ensemble import graph_steps
+from adsight.ensemble import describe_steps, graph_steps
 from adsight.images.decoding import plain_jpeg_size
 from adsight.runtimes import load_graph
-from adsight.runtimes.nvjpeg import jpeg_canvases
+from adsight.runtimes.nvjpeg import decode_plain_jpegs, jpeg_canvases
 from adsight.runtimes.pytorch import blank_inputs, exported, served_module
 from adsight.scorer.batcher import Batcher
 from adsight.settings import Settings
+from adsight.steps.preprocess import Preprocessor
 from adsight_client.cli import main
 from adsight_export.parity import batched_gaps
 from adsight_export.probes import preprocessed, probe_tensors
@@ -35,7 +38,7 @@ def probes():
     return probe_tensors(BUNDLE)
 
 
-@pytest.mark.parametrize(("precision", "widest"), [("fp32", 0.001), ("fp16", 0.01)])
+@pytest.mark.parametrize(("precision", "widest"), [("fp32", 0.001), pytest.param("fp16", 0.01, marks=pytest.mark.full)])
 def test_pytorch_agrees_with_the_fp32_graphs_on_examples_and_extremes(probes, precision, widest):
     steps = [load_graph(BUNDLE, step, Settings(runtime="torch-cpu", precision=precision)) for step in STEPS]
     gaps = batched_gaps("torch-cpu", precision, steps, probes, batch_sizes=[4])
@@ -66,6 +69,7 @@ def test_a_step_needs_nothing_from_the_host(step, monkeypatch):
     assert traffic.seen == []
 
 
+@pytest.mark.full
 @each_step
 def test_what_torch_tensorrt_is_given_takes_any_batch(probes, step):
     module = served_module(BUNDLE, step, "fp16")
@@ -130,6 +134,15 @@ def test_jpegs_of_mixed_sizes_land_where_the_one_decoder_puts_them():
     canvases = jpeg_canvases(files, BUNDLE.shapes.canvas_side, torch.device("cpu")).numpy().astype(int)
     for canvas, file in zip(canvases, files, strict=True):
         assert np.abs(canvas - preprocessed(file, BUNDLE.shapes)["canvas"][0]).mean() < 1
+
+
+def test_a_banner_that_will_be_folded_is_left_to_the_one_decoder():
+    shapes = replace(BUNDLE.shapes, max_tiles=3)
+    ads = [Ad(encode(image, "JPEG")).to_tensors() for image in (AD, AD.resize((728, 90)))]
+    with ThreadPoolExecutor(1) as pool:
+        square, banner = decode_plain_jpegs(Preprocessor(shapes), torch.device("cpu"), pool)(ads)
+    assert square.keys() >= {tensor.name for tensor in describe_steps(shapes)[0].outputs}
+    assert banner == {}
 
 
 def test_a_jpeg_that_only_looks_plain_fails_alone():

@@ -43,6 +43,7 @@ def test_the_baselines_give_the_same_scores(expected):
         assert aesthetic == pytest.approx(expected[FEED].scores.aesthetic, abs=0.15)
 
 
+@pytest.mark.full
 def test_the_gpu_check_rehearses_on_the_cpu_and_names_each_runtime(capsys):
     assert gpu.main([str(FEED), "--parts", "torch-cpu", "--scored", "2"]) == 0
     rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| `")]

@@ -38,6 +38,7 @@ def config_in(folder):
     return text_format.Parse((folder / "config.pbtxt").read_text(), ModelConfig())
 
 
+@pytest.mark.full
 def test_compact_compiles_in_both_precisions_and_its_fp16_numbers_hold(capsys):
     assert export(["engines", "--check"]) == 0
     assert capsys.readouterr().out.count(" compiles in ") == 8
@@ -98,6 +99,7 @@ def engines(tmp_path_factory):
     return folder
 
 
+@pytest.mark.full
 def test_the_gpu_repository_has_the_same_ensemble_and_no_python_between_engines(engines, tmp_path):
     write_gpu_repository(tmp_path, Settings(threads=6), engines)
     assert config_in(tmp_path / "adsight") == config_in(ROOT / "model_repository/adsight")
@@ -112,6 +114,7 @@ def test_the_gpu_repository_has_the_same_ensemble_and_no_python_between_engines(
         assert served == [*range(1, config.max_batch_size + 1)] == [*range(1, GPU_BATCHES[-1] + 1)]
 
 
+@pytest.mark.full
 def test_triton_loads_that_repository_with_the_fp16_graphs_standing_in_for_engines(engines, expected):
     """This Triton has no TensorRT backend. The wiring, warm-up, queues and parallel decoding are the real ones."""
 

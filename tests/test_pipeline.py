@@ -10,6 +10,9 @@ import pytest
 from adsight import Ad, ErrorCode, Result, ScoringError
 from adsight.pipeline import run_one, run_steps
 from adsight.steps.base import as_batch, each_ad, only_if
+from adsight.triton.listener import Listener
+from adsight.triton.server import Server
+from adsight_client import Client
 from helpers import RECTANGLE
 
 
@@ -71,4 +74,18 @@ def test_an_unexpected_error_in_a_callers_objects_costs_one_ad(scorer):
     before, unexpected, huge, after = scorer.score_many([RECTANGLE, *strange, RECTANGLE])
     assert isinstance(before, Result)
     assert (after, unexpected.code) == (before, "internal")
-    assert huge.code in ("internal", "invalid_request")
+    assert huge.code == "invalid_request"
+
+
+def test_a_server_logs_an_unexpected_error_and_tells_the_caller_only_its_type(capfd):
+    class Faulty(Server):
+        def write_models(self, folder, settings):
+            super().write_models(folder, settings)
+            with (folder / "explain/1/model.py").open("a") as model:
+                model.write("    load_step = staticmethod(lambda *_: lambda ads: open('/a/private/path'))\n")
+
+    with Faulty(listener=Listener(port=0)) as server, Client(server.address) as client:
+        [failure] = client.score_many([RECTANGLE], explain=True)
+        assert client.score(RECTANGLE).width == 300
+    assert (failure.code, failure.message) == ("internal", "an unexpected FileNotFoundError; the log has the traceback")
+    assert "/a/private/path" in capfd.readouterr().err

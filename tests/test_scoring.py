@@ -32,7 +32,7 @@ def torch_client():
         yield opened
 
 
-@pytest.fixture(params=["scorer", "client", "torch_scorer", "torch_client"])
+@pytest.fixture(params=["scorer", "client", "torch_scorer", pytest.param("torch_client", marks=pytest.mark.full)])
 def either(request):
     return request.getfixturevalue(request.param)
 
@@ -189,6 +189,7 @@ def test_a_lossless_copy_scores_the_same(scorer, expected):
     assert score_gap(scorer.score(encode(sideways, "TIFF", exif=sideways.getexif())), expected[RECTANGLE]) < 0.005
 
 
+@pytest.mark.full
 @needs_data
 def test_the_server_agrees_on_every_web_ad(scorer, client):
     ads = sorted((DATA / "ads/web_ads").iterdir())

@@ -1,4 +1,4 @@
-"""The PyTorch modules. Only training and export import them; scoring runs their ONNX graphs."""
+"""The PyTorch modules. Training, export and the PyTorch runtime import them; the others run their ONNX graphs."""
 
 import os
 
