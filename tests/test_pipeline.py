@@ -77,7 +77,7 @@ def test_an_unexpected_error_in_a_callers_objects_costs_one_ad(scorer):
     assert huge.code == "invalid_request"
 
 
-def test_a_server_logs_an_unexpected_error_and_tells_the_caller_only_its_type(capfd):
+def test_a_server_logs_an_unexpected_error_and_tells_the_caller_only_its_type(caplog):
     class Faulty(Server):
         def write_models(self, folder, settings):
             super().write_models(folder, settings)
@@ -88,4 +88,4 @@ def test_a_server_logs_an_unexpected_error_and_tells_the_caller_only_its_type(ca
         [failure] = client.score_many([RECTANGLE], explain=True)
         assert client.score(RECTANGLE).width == 300
     assert (failure.code, failure.message) == ("internal", "an unexpected FileNotFoundError; the log has the traceback")
-    assert "/a/private/path" in capfd.readouterr().err
+    assert "/a/private/path" in caplog.text

@@ -130,10 +130,10 @@ def test_given_boxes_replace_their_kind(either):
     ("boxes", "cause"),
     [
         ([("mascot", (0, 0, 9, 9))], "'mascot' is not one of"),
-        ([("logo", (0.5, 0.5, 0.1, 0.1))], "in pixels or in fractions"),
+        ([("logo", (0.5, 0.5, 0.1, 0.1))], "all in pixels or all in fractions"),
         ([("logo", (50, 50, 10, 10))], "covers no area"),
         ([("logo", (400, 0, 500, 90))], "covers no area"),
-        ([("logo", (0, 0, float("nan"), 9))], "covers no area"),
+        ([("logo", (0, 0, float("nan"), 9))], "finite numbers"),
         ([("logo", (0, 0, 9))], "x1, y1, x2, y2"),
         ([("logo", (0, 0, 9, 9))] * 65, "limit of 64"),
     ],
@@ -196,6 +196,7 @@ def test_the_server_agrees_on_every_web_ad(scorer, client):
     assert client.score_many(ads) == [expect for expect in scorer.score_many(ads) if isinstance(expect, Result)]
 
 
+@pytest.mark.full
 @needs_data
 def test_every_sample_format_is_scored(either):
     outcomes = either.score_many(path for path in DATA.glob("formats/*/*"))
