@@ -21,7 +21,7 @@ import pytest
 from PIL import Image, ImageDraw
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
-from adsight import Result
+from adsight import Explain, Result
 from adsight.settings import Settings
 from adsight.triton import progress, transport
 from adsight.triton.admission import MB
@@ -351,12 +351,12 @@ def with_64_mb_of_shared_memory():
 
 def test_large_files_need_little_memory_and_no_more_shared_memory_than_docker_gives(expected):
     with serving("--threads", 2, command=with_64_mb_of_shared_memory()) as (process, address):
-        idle = memory_mb(process)
-        loads = [([padded(48)] * 4, {"explain": True}), ([padded(0.99)] * 16, {"explain": True})]
-        outcomes, peak, after = memory_under(process, address, loads)
+        inline, _, warm = memory_under(process, address, [([padded(0.99)] * 16, {"explain": True})])
+        large, peak, after = memory_under(process, address, [([padded(48)] * 4, {"explain": True})])
+        outcomes = inline + large
         assert [getattr(outcome, "scores", outcome) for outcome in outcomes] == [expected[RECTANGLE].scores] * 20
-        assert peak < idle + 600
-        assert after < idle + 300
+        assert peak < warm + 350
+        assert after < warm + 100
 
 
 def test_full_shared_memory_is_named(capfd):
@@ -382,14 +382,16 @@ def test_a_full_temporary_folder_is_named(small_server, caplog, monkeypatch):
 def test_memory_stays_within_its_bound_under_every_costly_load_at_once():
     loads = [
         ([padded(60)] * 31, {}),
-        ([picture(10_000, mode="RGBA"), picture(7000, "WEBP"), picture(10_000, "JPEG", progressive=True)], {}),
+        ([picture(9400, mode="RGBA"), picture(6800, "WEBP"), picture(10_000, "JPEG", progressive=True)], {}),
         ([padded(7), padded(0.99), picture(2000)] * 12, {"explain": True}),
     ]
     with serving("--threads", 2) as (process, address):
         idle = memory_mb(process)
+        # What these load stays loaded: each thread's buffers, and the text reader.
+        *_, warm = memory_under(process, address, [([FEED] * 32, {}), ([FEED] * 4, {"explain": Explain(ocr=True)})])
         with unfinished_calls(address, 200, body=prefix(MB) + bytes(200_000)):
             outcomes, peak, after = memory_under(process, address, loads)
-    print(f"idle {idle:.0f} MB, peak {peak:.0f} MB, afterwards {after:.0f} MB")
+    print(f"idle {idle:.0f} MB, warm {warm:.0f} MB, peak {peak:.0f} MB, afterwards {after:.0f} MB")
     assert all(isinstance(outcome, Result) for outcome in outcomes)
     assert peak < MEMORY_BOUND_MB
-    assert after < idle + 400
+    assert after < warm + 300

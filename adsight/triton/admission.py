@@ -13,7 +13,7 @@ from adsight.triton.repository import MAX_QUEUE
 from adsight.triton.transport import UPLOAD_STEP_BYTES, Call
 
 MB = 2**20
-DECODE_MB_A_CORE = 450
+DECODE_MB_A_CORE = 400
 ORDINARY_DECODING_BYTES = 24 * MB
 """Up to this, the number of the steps' threads is bound enough."""
 MEDIUM_UPLOAD_BYTES = 8 * MB

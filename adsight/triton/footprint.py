@@ -9,7 +9,15 @@ from PIL import BmpImagePlugin, GifImagePlugin, TiffImagePlugin
 from adsight.images.formats.raster import MAX_PIXELS
 
 # The decoder's peak in bytes a pixel, measured on each kind's costliest form. A test holds the decoder to them.
-JPEG, JPEG_COEFFICIENTS, OPAQUE, WITH_ALPHA, CONVERTED, WEBP, ANY_STILL, ANIMATION = 4.5, 2, 6, 9.3, 13, 18, 20, 27
+JPEG = 4.5
+JPEG_COEFFICIENTS = 2  # For each channel.
+OPAQUE = 6
+WITH_ALPHA = 9.3
+CONVERTED = 13
+HEIF = 16
+WEBP = 18
+ANY_STILL = 20
+ANIMATION = 27
 FULL_SIZE_COPIES = 12.5
 """What reading text adds."""
 FILE_COPIES = 3
@@ -17,6 +25,7 @@ FILE_COPIES = 3
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
 _JPEG_FRAMES, _PROGRESSIVE, _SCAN = (0xC0, 0xC1, 0xC2), 0xC2, 0xDA
 _HEIF_EXTENT = re.compile(rb"ispe\0{4}(.{8})|av01\0{6}.{18}(.{4})", re.DOTALL)  # Of an image, or of a track.
+_HEIF_BITS = re.compile(rb"pixi\0{4}.(.)", re.DOTALL)
 
 
 def decoding_bytes(encoded: bytes, reads_text: bool = False) -> int:
@@ -93,4 +102,5 @@ def _heif(encoded: bytes) -> tuple[int, float]:
         for found in _HEIF_EXTENT.finditer(encoded)
     )
     is_sequence = b"avis" in encoded[: min(int.from_bytes(encoded[:4]), 256)]
-    return max(width * height for width, height in extents), ANIMATION if is_sequence else WEBP
+    is_deep = any(bits[0] > 8 for bits in _HEIF_BITS.findall(encoded))  # Its planes take twice as much.
+    return max(width * height for width, height in extents), ANIMATION if is_sequence or is_deep else HEIF

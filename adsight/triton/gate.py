@@ -7,6 +7,7 @@ cancellation on. It also lets a stopping server finish the ads that it has taken
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import logging
 import threading
@@ -23,7 +24,7 @@ from adsight.errors import ErrorCode
 from adsight.triton.admission import Admission, Received
 from adsight.triton.budget import OverloadError
 from adsight.triton.listener import Listener
-from adsight.triton.payload import inflated, prepare
+from adsight.triton.payload import Prepared, inflated, prepare
 from adsight.triton.progress import Progress
 from adsight.triton.repository import MAX_QUEUE
 from adsight.triton.spool import Ticket
@@ -54,6 +55,7 @@ class Gate:
         self._admission, self._spool = admission, spool
         self._numbers = itertools.count(1)
         self._triton = grpc.insecure_channel(triton_address, [("grpc.max_receive_message_length", -1)])
+        self._stub = functools.cache(self._triton.unary_unary)
         # Apart, so that health checks are answered however much work there is.
         self._parsers, self._workers, self._askers = map(ThreadPoolExecutor, (2, MAX_QUEUE, 4))
         self._server = GrpcServer(self._handle)
@@ -159,12 +161,7 @@ class Gate:
         """`reply` is given the request's id, by which a stream's caller tells whose error it reads."""
         ticket = Ticket(self._spool, next(self._numbers))
         holder.callback(ticket.discard)
-        with contextlib.ExitStack() as parsing:
-            await self._admission.make_room_to_parse(received, parsing)
-            parsed = self._loop.run_in_executor(
-                self._parsers, prepare, received.message, received.is_compressed, ticket
-            )
-            request = await _to_its_end(parsed)
+        request = await self._prepare(received, ticket)
         if reply is not None:
             reply.id = request.id
         await self._admission.make_room_to_decode(request.decoding_bytes, holder, is_streamed)
@@ -172,9 +169,17 @@ class Gate:
             answer = self._loop.run_in_executor(self._workers, self._forward, _SERVICE + "ModelInfer", request.message)
             return await _to_its_end(answer, ticket.abandon)
 
+    async def _prepare(self, received: Received, ticket: Ticket) -> Prepared:
+        work = functools.partial(prepare, received.message, received.is_compressed, ticket)
+        if not received.parsing_bytes:  # Handing it to a thread would take longer.
+            return work()
+        with contextlib.ExitStack() as holder:
+            await self._admission.make_room_to_parse(received, holder)
+            return await _to_its_end(self._loop.run_in_executor(self._parsers, work))
+
     def _forward(self, method: str, request: bytes) -> bytes:
         try:
-            return self._triton.unary_unary(method)(request, timeout=STUCK_S)
+            return self._stub(method)(request, timeout=STUCK_S)
         except ValueError:  # The channel was closed.
             code, details = StatusCode.CANCELLED, ""
         except grpc.RpcError as error:

@@ -5,6 +5,7 @@ behind silent ones. Here a handler sees the length first, and HTTP/2's flow cont
 """
 
 import asyncio
+import asyncio.sslproto
 import contextlib
 import logging
 import socket
@@ -28,7 +29,7 @@ WINDOW_BYTES = 256 * 2**10
 CONNECTION_AGE_S = 30
 """A client looks for new replicas only when a connection ends. Calls in flight still finish."""
 GOAWAY_GRACE_S = 5
-MAX_CONNECTIONS = 2048
+MAX_CONNECTIONS = 1024
 # What calls may hold that no handler has admitted. Past this, those that have been silent longest are ended.
 MAX_HELD_BYTES = 32 * 2**20
 CALL_BYTES = 16 * 2**10
@@ -42,6 +43,8 @@ _HEADERS = [(b":status", b"200"), (b"content-type", b"application/grpc"), (b"grp
 _SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 
 log = logging.getLogger(__name__)
+# Each TLS connection, however idle, would keep a buffer of 256 KB.
+asyncio.sslproto.SSLProtocol.max_size = 32 * 2**10  # type: ignore[misc]
 
 
 class StatusError(Exception):
@@ -196,7 +199,7 @@ class Call:
             self.end(StatusCode.INTERNAL, "the server failed; its log has the traceback")
 
 
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     def __init__(self, server: "GrpcServer") -> None:
         self.server = server
         self.calls: dict[int, Call] = {}
@@ -224,9 +227,12 @@ class Connection(asyncio.Protocol):
         self._timer = self._loop.call_later(CONNECTION_AGE_S, self.retire)
         self.server.adopt(self)
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, size_hint: int) -> memoryview:
+        return self.server.read_buffer
+
+    def buffer_updated(self, length: int) -> None:
         try:
-            events = self.http2.receive_data(data)
+            events = self.http2.receive_data(self.server.read_buffer[:length])
         except h2.exceptions.ProtocolError:
             return self.close()
         for event in events:
@@ -316,6 +322,7 @@ class Connection(asyncio.Protocol):
 class GrpcServer:
     def __init__(self, handle: Callable[[Call], Awaitable[None]]) -> None:
         self.handle = handle
+        self.read_buffer = memoryview(bytearray(2 * WINDOW_BYTES))  # h2 empties it before the next read.
         self.connections: dict[Connection, None] = {}
         self._calls: dict[Call, None] = {}  # The longest silent first.
         self._tasks: set[asyncio.Task[None]] = set()

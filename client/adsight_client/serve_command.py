@@ -23,7 +23,7 @@ def define(parser: argparse.ArgumentParser) -> None:
         "--decode-memory",
         type=int,
         metavar="MB",
-        help="for large pictures (default: 450 a core, at least 900)",
+        help="for large pictures (default: 400 a core, at least 800)",
     )
     add_settings_options(parser)
     tls = parser.add_argument_group("TLS, as PEM files")
