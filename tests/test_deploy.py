@@ -11,6 +11,7 @@ from adsight.triton.installation import find_installation
 from adsight.triton.listener import Listener
 from adsight.triton.transport import CONNECTION_AGE_S
 from helpers import RECTANGLE, ROOT, metric, run
+from test_gate import MEMORY_BOUND_MB
 
 DEPLOY = ROOT / "deploy"
 OBJECTS = {each["kind"]: each for each in yaml.safe_load_all((DEPLOY / "kubernetes/cpu/adsight.yaml").read_text())}
@@ -40,6 +41,13 @@ def test_the_service_is_headless_and_a_pod_outlasts_its_drain():
     drain_s = int(pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][1])
     assert age_ms == 1000 * CONNECTION_AGE_S
     assert age_ms / 1000 < drain_s < pod["terminationGracePeriodSeconds"] - exit_s
+
+
+def test_the_pod_has_room_for_the_servers_bound():
+    (container,) = OBJECTS["Deployment"]["spec"]["template"]["spec"]["containers"]
+    limits = container["resources"]["limits"]
+    assert limits["cpu"] == "2"
+    assert 1024 * float(limits["memory"].removesuffix("Gi")) > MEMORY_BOUND_MB
 
 
 def test_triton_knows_every_flag_of_the_gpu_image():

@@ -6,6 +6,7 @@ import functools
 import io
 import itertools
 import re
+import shutil
 import socket
 import struct
 import subprocess
@@ -175,6 +176,17 @@ def test_a_bad_request_in_a_stream_fails_alone_and_by_its_id(server):
     assert [answer.infer_response.id for answer in answers] == [*"abc"]
     assert [len(answer.infer_response.outputs) for answer in answers] == [1, 0, 1]
     assert answers[1].error_message.startswith("in ensemble 'adsight', unreadable_image")
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_another_http2_library_gets_the_same_answer(server):
+    message = request(padded(2), outputs=["memory"]).SerializeToString()
+    Path("request").write_bytes(prefix(len(message)) + message)
+    url = f"http://{server.address}/inference.GRPCInferenceService/ModelInfer"
+    options = ["--noproxy", "*", "--http2-prior-knowledge", "-H", "content-type: application/grpc"]
+    assert "grpc-status: 0" in run("curl", *options, "--data-binary", "@request", "-D", "-", "-o", "answer", url).stdout
+    with stub_for(server.address) as stub:
+        assert service_pb2.ModelInferResponse.FromString(Path("answer").read_bytes()[5:]) == stub.ModelInfer(ORDINARY)
 
 
 @pytest.mark.parametrize("compression", grpc.Compression)

@@ -60,9 +60,9 @@ class Gate:
         self._parsers, self._workers, self._askers = map(ThreadPoolExecutor, (2, MAX_QUEUE, 4))
         self._server = GrpcServer(self._handle)
         self._loop = asyncio.new_event_loop()
-        self._loop.run_until_complete(self._server.listen(listener))
         self._thread = threading.Thread(target=self._loop.run_forever, name="adsight-gate", daemon=True)
         self._thread.start()
+        self._run(self._server.listen(listener))
 
     def close(self) -> None:
         """Refuses new calls at once, and gives those in flight time to finish."""
