@@ -44,7 +44,7 @@ _SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 
 log = logging.getLogger(__name__)
 # Each TLS connection, however idle, would keep a buffer of 256 KB.
-asyncio.sslproto.SSLProtocol.max_size = 32 * 2**10  # type: ignore[misc]
+asyncio.sslproto.SSLProtocol.max_size = 32 * 2**10
 
 
 class StatusError(Exception):
