@@ -249,6 +249,7 @@ def test_files_of_the_first_release_that_were_cut_short_resume(score, suffix):
     [
         (["score", "ads/still.png", "--out", "scores.csv", "--mix-models"], "scores.csv"),
         (["score", FEED, "--heatmaps", "maps"], f"maps/{FEED.stem}.png"),
+        (["report", FEED], "report.html"),
     ],
 )
 def test_a_full_disk_names_the_file_and_leaves_all_as_it_was(server, arguments, unwritten):
