@@ -55,7 +55,7 @@ class Ad:
             try:
                 options = replace(explain, regions={**explain.regions, **self.regions})
                 tensors["explain_options"] = np.array([[options.encoded()]], object)
-            except (TypeError, ValueError, KeyError, OverflowError):
+            except (TypeError, ValueError, KeyError):
                 raise ScoringError(ErrorCode.INVALID_REQUEST, "each region needs a name and x1, y1, x2, y2") from None
         return tensors
 

@@ -1,10 +1,11 @@
 """A caller's box is in pixels, is in fractions, or is refused."""
 
+import json
 import math
 
 import pytest
 
-from adsight import Ad, ScoringError
+from adsight import Ad, Explain, ScoringError
 from adsight.images.geometry import callers_box
 from helpers import FEED
 
@@ -38,6 +39,14 @@ def test_a_coordinate_that_is_no_finite_number_fails_its_ad_alone(scorer, wild):
         for given in ({"boxes": [("logo", box)]}, {"regions": {"headline": box}})
     ]
     assert [each.code for each in scorer.score_many(ads, explain=True)] == ["invalid_request"] * 4
+
+
+@pytest.mark.parametrize(
+    "box", [[0.5, 0, 10**400, 9], [0, -(10**400), 9, 0.5], [0, 0, 10**400, 9], [0, 0, math.inf, 9]], ids=range(4)
+)
+def test_a_region_in_raw_options_needs_finite_numbers(box):
+    with pytest.raises(ScoringError, match="invalid_request: region 'a' needs four finite numbers"):
+        Explain.decoded(json.dumps({"regions": {"a": box}}).encode())
 
 
 def test_fractions_that_overshoot_score_as_those_that_do_not(scorer):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from adsight.errors import ErrorCode, ScoringError
+from adsight.images.geometry import as_coordinates
 from adsight.vocabulary import RULES
 
 SALIENCY_SOURCES = ("network", "itti-koch")
@@ -21,7 +22,7 @@ class Explain:
     thresholds: Mapping[str, float] = field(default_factory=dict)
     """By rule, in place of the bundle's: the probability of failure above which the rule fails."""
     regions: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    """By name: `x1, y1, x2, y2` in pixels, or in fractions if none is above 1."""
+    """By name: `x1, y1, x2, y2` in pixels, or in fractions if none is above 1.1."""
 
     def __post_init__(self) -> None:
         if self.saliency not in SALIENCY_SOURCES:
@@ -36,6 +37,7 @@ class Explain:
         if len(self.regions) > MAX_REGIONS:
             raise _invalid(f"{len(self.regions)} regions are over the limit of {MAX_REGIONS}")
         for name, box in self.regions.items():
+            as_coordinates(f"region {name[:40]!r}", box)
             if len(box) != 4 or not (box[2] - box[0] > 0 and box[3] - box[1] > 0):
                 raise _invalid(f"region {name[:40]!r} needs x1, y1, x2, y2, with x2 past x1 and y2 past y1")
 
