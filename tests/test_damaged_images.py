@@ -120,6 +120,14 @@ def test_jpeg_segments_that_a_browser_ignores_change_nothing(marker, body):
     assert seen(whole[:2] + struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body + whole[2:]) == seen(whole)
 
 
+@pytest.mark.parametrize("frame_marker", [0xC3, 0xC5, 0xC9, 0xCA, 0xCB], ids=hex)
+def test_a_jpeg_in_a_coding_that_browsers_lack_is_refused_with_that_reason(frame_marker):
+    recoded = encode(AD, "JPEG").replace(b"\xff\xc0", bytes([0xFF, frame_marker]), 1)
+    with pytest.raises(ScoringError, match=r"unreadable_image: .* no lossless, hierarchical or arithmetic-coded JPEG"):
+        decode(recoded)
+    assert plain_jpeg_size(recoded) is None
+
+
 @pytest.mark.parametrize("options", JPEG_KINDS, ids=str)
 def test_a_jpeg_that_is_cut_and_closed_again_is_refused(options):
     whole = encode(AD, "JPEG", **options)
