@@ -1,7 +1,6 @@
 """`adsight-train fit`."""
 
 import argparse
-import io
 import re
 import sys
 from contextlib import closing
@@ -12,7 +11,6 @@ import numpy as np
 from adsight.bundle import Bundle, open_bundle
 from adsight.ensemble import FITTED_SLOTS
 from adsight.errors import AdsightError
-from adsight.images.decoding import decode
 from adsight.settings import Settings
 from adsight.system.command_line import chosen_settings, terminal_lines
 from adsight.vocabulary import ATTRIBUTE_LABELS, EVIDENCE, RECORD_FIELDS
@@ -20,14 +18,15 @@ from adsight_export.staging import check_free, staged
 from adsight_training.fitting.embeddings import Embedder
 from adsight_training.fitting.fitted_bundle import write_fitted
 from adsight_training.fitting.folds import make_folds
-from adsight_training.fitting.head import Head, fit_head
+from adsight_training.fitting.head import fit_head
 from adsight_training.fitting.outcomes import Outcomes, read_outcomes
 from adsight_training.fitting.presentation import agreement, draw_plot, validation_lines
 from adsight_training.fitting.table import HEADERS, Table, read_export
 from adsight_training.fitting.validation import validate
+from adsight_training.norms.noise import resave_noise
 
 FEWEST_ADS, MOST_ADS = 30, 50_000
-RESAVED_ADS, RESAVED_SIDE = 40, 640
+RESAVED_ADS = 40
 
 
 def fit(arguments: argparse.Namespace) -> int:
@@ -48,11 +47,8 @@ def fit(arguments: argparse.Namespace) -> int:
         lines = [omissions.leave_out_file(files[index], fault) for index, fault in sorted(faults.items())]
         sys.stderr.write(terminal_lines(*lines))
         readable = ~np.isin(file_of_ad, [*faults])
-        outcomes, scores, embeddings = (
-            outcomes[readable],
-            scores[file_of_ad[readable]],
-            embeddings[file_of_ad[readable]],
-        )
+        outcomes, kept = outcomes[readable], file_of_ad[readable]
+        scores, embeddings = scores[kept], embeddings[kept]
         _check_size(outcomes)
 
         folds = make_folds(outcomes, embeddings)
@@ -63,7 +59,7 @@ def fit(arguments: argparse.Namespace) -> int:
             print("The fit is no better than chance, so no bundle was written.")
             return 1
         head = fit_head(outcomes, embeddings, folds.units)
-        noise = _noise(head, outcomes, embeddings, embed)
+        noise = resave_noise([*map(Path, outcomes.files)], lambda images: head(embed(images)[1]), RESAVED_ADS).item()
 
     evidence = {
         "labels": f"Fitted to {meaning}.",
@@ -116,12 +112,3 @@ def _meaning(table: Table) -> str:
 def _ads_from(table: Table) -> str:
     sheets = ", ".join(repr(sheet) for sheet in dict.fromkeys(table.sheets) if sheet)
     return f"ads named by {table.columns['image'].header!r}" + (f" in {sheets}" if sheets else "")
-
-
-def _noise(head: Head, outcomes: Outcomes, embeddings: np.ndarray, embed: Embedder) -> float:
-    """How far the score moves, at most, when some of the ads are resized and saved again."""
-    chosen, copies = np.arange(len(outcomes))[:: -(-len(outcomes) // RESAVED_ADS)], []
-    for file in outcomes.files[chosen]:
-        decode(Path(file).read_bytes(), RESAVED_SIDE).image.save(saved := io.BytesIO(), "JPEG", quality=80)
-        copies.append(saved.getvalue())
-    return float(np.abs(head(embed(copies)[1]) - head(embeddings[chosen])).max())
