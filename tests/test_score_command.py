@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 from adsight import Ad
+from adsight_client.cli import main
 from harness import ADSIGHT
 from helpers import EXAMPLES, FEED, LEADERBOARD, RECTANGLE, ROOT, records, run
 
@@ -80,6 +81,13 @@ def test_a_wrong_call_exits_2_and_says_why(score, arguments, cause):
     status, out, err = score(*arguments)
     assert (status, out, os.listdir()) == (2, "", [])
     assert cause in err
+
+
+@pytest.mark.parametrize("command", ["score", "rank", "report"])
+def test_empty_standard_input_is_a_wrong_call(server, command, monkeypatch, capfd):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"\n")))
+    assert main([command, "-", "--server", server.address]) == 2
+    assert "no paths came on standard input" in capfd.readouterr().err
 
 
 def test_paths_on_standard_input_as_windows_writes_them(score, monkeypatch):

@@ -2,15 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import closing
-from typing import Any, Self, Unpack
+from contextlib import AbstractAsyncContextManager, closing
+from typing import Any, Unpack
 
 from adsight.results import Failure, Result, expect_result
 from adsight.scorer.base import Extras, Image
 from adsight_client.client import DEFAULT_SERVER, Client
 
 
-class AsyncClient:
+class AsyncClient(AbstractAsyncContextManager["AsyncClient"]):
     """Takes `Client`'s arguments and has its methods, awaited."""
 
     def __init__(self, server: str | Sequence[str] = DEFAULT_SERVER, **options: Any) -> None:
@@ -29,9 +29,6 @@ class AsyncClient:
 
     async def close(self) -> None:
         await asyncio.to_thread(self._client.close)
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()

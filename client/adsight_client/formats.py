@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 from adsight.errors import WriteError
 from adsight.system.command_line import terminal_lines
@@ -26,25 +26,6 @@ class CutOffError(Exception):
     """A file ends in the middle of its last record."""
 
 
-class Format(Protocol):
-    header: str
-
-    def line(self, record: Record) -> str: ...
-
-
-class FileFormat(Format, Protocol):
-    line_end: str
-
-    def read(self, lines: Iterator[str]) -> Iterator[Record]:
-        """Takes the header at once. Then yields at least each record's plain fields, heatmap, rules and error.
-
-        Raises `CutOffError` at a last line that is not whole, and ValueError at any other fault.
-        """
-
-    def migrated(self, lines: Iterator[str]) -> Iterator[str] | None:
-        """A sound file of an earlier release, rewritten so that today's records can join it. None if they can now."""
-
-
 class JsonLines:
     _OPENING = '{"file": '
     header = ""
@@ -54,6 +35,7 @@ class JsonLines:
         return json.dumps(record) + "\n"
 
     def read(self, lines: Iterator[str]) -> Iterator[Record]:
+        """Raises `CutOffError` at a last line that is not whole, and ValueError at any other fault."""
         for index, line in enumerate(filter(str.strip, lines)):
             if not index and not self._OPENING.startswith(line[: len(self._OPENING)]):
                 raise ValueError(_FOREIGN)
@@ -89,6 +71,7 @@ class Csv:
         return _csv_line(self._inert(cells.get(column, "")) for column in self._columns)
 
     def read(self, lines: Iterator[str]) -> Iterator[Record]:
+        """Takes the header at once. Yields plain fields, heatmap, rules and error, and raises as `JsonLines` does."""
         header = next(lines, "")
         if not header.endswith("\n") and self.header.startswith(header):
             raise CutOffError
@@ -97,6 +80,7 @@ class Csv:
         return self._records(columns, lines)
 
     def migrated(self, lines: Iterator[str]) -> Iterator[str] | None:
+        """A sound file of an earlier release, rewritten so that today's records can join it. None if they can now."""
         if _headings(next(lines)) == self._columns:
             return None
         rows = (row + [""] * len(ADDED_FIELDS) for row in filter(_is_filled, csv.reader(lines)))
@@ -223,6 +207,7 @@ def _remarks(record: Record) -> Iterator[str]:
         yield f"({fit['name']}: {', '.join(fault for fault, found in faults.items() if found) or 'fits'})"
 
 
+Format: TypeAlias = Table | JsonLines | Csv
 # Each is made with the names of the model's fitted scores.
-FILE_FORMATS: dict[str, Callable[[Sequence[str]], FileFormat]] = {"jsonl": lambda _: JsonLines(), "csv": Csv}
+FILE_FORMATS: dict[str, Callable[[Sequence[str]], JsonLines | Csv]] = {"jsonl": lambda _: JsonLines(), "csv": Csv}
 FORMATS: dict[str, Callable[[Sequence[str]], Format]] = {"table": Table, **FILE_FORMATS}

@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -32,13 +32,6 @@ class Job:
     """Unknown if paths come through a pipe."""
     explain: Explain | None
     finder: ImageFinder
-    _scored_with: dict[str | None, str] = field(default_factory=dict)
-
-    def scored_with(self, placement: str | None) -> str:
-        """Asked of the scorer, because a server's precision and placements are its own."""
-        if placement not in self._scored_with:
-            self._scored_with[placement] = self.scorer.score(Ad(ONE_PIXEL_GIF, placement=placement)).scored_with
-        return self._scored_with[placement]
 
     def print_summary(self, summary: str) -> None:
         print(with_left_out(summary, self.finder), file=sys.stderr)
@@ -119,15 +112,19 @@ def open_job(arguments: argparse.Namespace, explain: bool, skipped_folder: Path 
     explained = explain or arguments.region or arguments.saliency or options != Explain()
 
     total, finder = count_ads(arguments.paths, ImageFinder(skipped_folder)), ImageFinder(skipped_folder)
-    ads = (
-        replace(ad, boxes=[*ad.boxes, *boxes], placement=ad.placement or arguments.placement)
-        for ad in list_ads(arguments.paths, finder)
-    )
+
+    def ads() -> Iterator[Ad]:
+        ad = None
+        for ad in list_ads(arguments.paths, finder):
+            yield replace(ad, boxes=[*ad.boxes, *boxes], placement=ad.placement or arguments.placement)
+        if ad is None:
+            raise AdsightError("no paths came on standard input")
+
     with _open_scorer(arguments) as scorer:
         # A first call ends a job whose server is absent, or cannot do what is asked, before anything is written.
         probe = Ad(ONE_PIXEL_GIF, placement=arguments.placement)
         answer = scorer.score(probe, explain=Explain(ocr=options.ocr) if explained else False)
-        yield Job(scorer, answer.model, tuple(answer.fitted), ads, total, options if explained else None, finder)
+        yield Job(scorer, answer.model, tuple(answer.fitted), ads(), total, options if explained else None, finder)
 
 
 def _open_scorer(arguments: argparse.Namespace) -> ConcurrentScorer:

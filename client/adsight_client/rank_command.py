@@ -3,7 +3,6 @@
 import argparse
 import sys
 
-from adsight import AdsightError
 from adsight.ranking import DEFAULT_SCORE, Standing, chosen_score, rank
 from adsight.system.command_line import terminal_lines
 from adsight_client.formats import JsonLines, print_text, score_text
@@ -26,8 +25,6 @@ def rank_ads(arguments: argparse.Namespace) -> int:
     with open_job(arguments, explain=True) as job:
         by = chosen_score(arguments.by, job.fitted)
         standings = rank(job.outcomes(), by)
-    if not standings:
-        raise AdsightError("no paths came on standard input")
     if (arguments.format or ("table" if sys.stdout.isatty() else "jsonl")) == "table":
         print_text(terminal_lines(f"rank  {by:>8}  file", *(_row(each, by) for each in standings)))
     else:

@@ -34,8 +34,6 @@ def report(arguments: argparse.Namespace) -> int:
             outcomes.append(outcome)
             if max(len(outcomes), job.total or 0) > MAX_ADS:
                 raise AdsightError(f"a report holds up to {MAX_ADS} ads; for more, use `adsight score --explain`")
-    if not outcomes:
-        raise AdsightError("no paths came on standard input")
     write_report(outcomes, out, job.finder.left_out(NAMES_KEPT))
     failed = sum(isinstance(outcome, Failure) for outcome in outcomes)
     job.print_summary(f"wrote {out}: {len(outcomes) - failed} scored" + (f", {failed} failed" if failed else ""))

@@ -7,9 +7,9 @@ import fcntl
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from adsight.ads import Ad, input_hash
 from adsight.errors import AdsightError, ErrorCode, ScoringError
@@ -35,7 +35,7 @@ class _Row(NamedTuple):
     heatmap: str | None = None
 
 
-class ResultFile:
+class ResultFile(AbstractContextManager["ResultFile"]):
     def __init__(
         self,
         path: Path,
@@ -92,9 +92,6 @@ class ResultFile:
             if error and self._claim(key, lambda row: row.error == error):
                 return
         self._append(self._format.line(record))
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, error_type: type | None, *_: object) -> None:
         with write_errors_naming(self._path), self._file:

@@ -1,6 +1,7 @@
 """`adsight score`."""
 
 import argparse
+import functools
 import os
 import sys
 from collections import Counter
@@ -12,6 +13,7 @@ from typing import TypeAlias
 from tqdm import tqdm
 
 from adsight import Ad, AdsightError, Result
+from adsight_client.client import ONE_PIXEL_GIF
 from adsight_client.formats import FORMATS, Format, Record, print_text
 from adsight_client.heatmaps import save_heatmap
 from adsight_client.jobs import Job, add_job_options, open_job
@@ -59,8 +61,6 @@ def score(arguments: argparse.Namespace) -> int:
         _open_destination(arguments, job) as destination,
     ):
         tally = _run_job(job, destination, arguments.heatmaps)
-    if not tally.total():
-        raise AdsightError("no paths came on standard input")
     job.print_summary(", ".join(f"{count} {what}" for what, count in tally.items() if count))
     return 1 if tally["failed"] else 0
 
@@ -101,5 +101,7 @@ def _open_destination(arguments: argparse.Namespace, job: Job) -> AbstractContex
         return nullcontext(
             Printer(FORMATS[arguments.format or ("table" if sys.stdout.isatty() else "jsonl")](job.fitted))
         )
+    # Asked of the scorer, because a server's precision and placements are its own.
+    scored_with = functools.cache(lambda name: job.scorer.score(Ad(ONE_PIXEL_GIF, placement=name)).scored_with)
     options = {"overwrite": arguments.overwrite, "mix_models": arguments.mix_models, "heatmaps": arguments.heatmaps}
-    return ResultFile(arguments.out, job.model, job.fitted, job.explain, job.scored_with, **options)
+    return ResultFile(arguments.out, job.model, job.fitted, job.explain, scored_with, **options)
