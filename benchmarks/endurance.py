@@ -3,7 +3,6 @@
 It takes about ten minutes on two cores, stops by itself, and exits 1 if a promise was broken.
 """
 
-import argparse
 import json
 import os
 import random
@@ -23,7 +22,7 @@ import psutil
 from adsight import Failure, Result
 from adsight.bundle import open_bundle
 from adsight_client import Client
-from harness import ADSIGHT, add_ads_argument, another_version, chosen_ads, memory_mb, seconds, serving, write_copies
+from harness import ADSIGHT, ads_parser, another_version, chosen_ads, memory_mb, seconds, serving, write_copies
 
 Checks = Iterator[tuple[bool, str]]
 OVERLOAD, OVERLOAD_S, JOB_ADS = 5, 60, 2000
@@ -161,8 +160,7 @@ TRIALS = {trial.__name__: trial for trial in (overload, kills, rollout, damage, 
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_ads_argument(parser, count=270)
+    parser = ads_parser(__doc__, count=270)
     parser.add_argument("--only", choices=TRIALS, action="append")
     arguments = parser.parse_args()
     broken = 0

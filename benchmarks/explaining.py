@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import faults
-from adsight import Ad, Explanation, Result, Scorer
+from adsight import Ad, Advice, Explanation, Result, Scorer
 from adsight.ranking import rank
 from adsight.results import expect_result
 from adsight.system.command_line import add_settings_options, chosen_settings
@@ -87,18 +87,14 @@ def check_ranking(scorer: Scorer, ads: list[Labelled], originals: list[Result]) 
 
 
 def check_advice(scorer: Scorer, products: list[Labelled], seeds: range) -> None:
+    def advice_on(fault: str, mend: bool, with_boxes: bool) -> list[tuple[Advice, ...]]:
+        ads = (planted_ad(seed, fault, products, mend, with_boxes) for seed in seeds)
+        return [explanation_of(each).advice for each in explained(scorer, ads)]
+
     for with_boxes in (True, False):
         mended_away = []
         for fault, codes in PLANTED_FAULTS.items():
-            faulty, mended = (
-                [
-                    explanation_of(each).advice
-                    for each in explained(
-                        scorer, (planted_ad(seed, fault, products, mend, with_boxes) for seed in seeds)
-                    )
-                ]
-                for mend in (False, True)
-            )
+            faulty, mended = (advice_on(fault, mend, with_boxes) for mend in (False, True))
             mended_away += [not codes & {each.code for each in advice} for advice in mended]
             report(
                 f"Advice names {fault} first, {'given' if with_boxes else 'detecting'} the boxes",

@@ -76,10 +76,8 @@ def melted_patch(pixels: Pixels, products: Boxes, rng: np.random.Generator) -> P
 def product_in_wrong_light(pixels: Pixels, products: Boxes, rng: np.random.Generator) -> Pixels:
     """The products are cut out as ovals, lit anew, and put back a little off their shadows."""
     lab = cv2.cvtColor(pixels, cv2.COLOR_RGB2LAB) + np.array([rng.choice([-45, 40]), 0, rng.choice([-30, 30])])
-    relit, oval = (
-        cv2.cvtColor(lab.clip(0, 255).astype(np.uint8), cv2.COLOR_LAB2RGB),
-        np.zeros(pixels.shape[:2], np.uint8),
-    )
+    relit = cv2.cvtColor(lab.clip(0, 255).astype(np.uint8), cv2.COLOR_LAB2RGB)
+    oval = np.zeros(pixels.shape[:2], np.uint8)
     for x1, y1, x2, y2 in products:
         cv2.ellipse(oval, (((x1 + x2) / 2, (y1 + y2) / 2), (1.1 * (x2 - x1), 1.1 * (y2 - y1)), 0), (1,), -1)
     return np.where(oval[..., None], np.roll(relit, len(pixels) // 40, axis=0), pixels)

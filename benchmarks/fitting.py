@@ -43,17 +43,7 @@ def write_csv(path: Path, rows: list[dict[str, Any]]) -> Path:
 
 def fit(table: Path, name: str, model: str | Path, out: Path) -> bool:
     """Whether a bundle was written."""
-    command = [
-        Path(sys.executable).with_name("adsight-train"),
-        "fit",
-        table,
-        "--name",
-        name,
-        "--model",
-        model,
-        "--out",
-        out,
-    ]
+    command = [f"{ADSIGHT}-train", "fit", table, "--name", name, "--model", model, "--out", out]
     return not subprocess.run([*map(str, command)], stdout=sys.stderr).returncode
 
 

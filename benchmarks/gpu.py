@@ -21,25 +21,26 @@ import torch
 
 from adsight import Ad, AdsightError, Scorer
 from adsight.bundle import Bundle, open_bundle, shipped_presets, ships_whole
-from adsight.ensemble import GPU_BATCHES, graph_steps, join_ads
+from adsight.ensemble import GPU_BATCHES, join_ads
 from adsight.pipeline import run_one
 from adsight.results import expect_result
-from adsight.runtimes import load_graph, require_runtime
+from adsight.runtimes import require_runtime
 from adsight.settings import Settings
 from adsight.system.command_line import run_command
 from adsight.vocabulary import SCORE_RANGES
 from adsight_client.client import DEFAULT_SERVER
 from adsight_export.engines import cached_engines
-from adsight_export.parity import TOLERANCES, batched_gaps, within_tolerance
+from adsight_export.parity import TOLERANCES, runtime_gaps, within_tolerance
 from adsight_export.probes import probe_tensors
 from baselines import eager_steps
-from harness import add_ads_argument, chosen_ads, print_table, score_all, seconds, write_copies
+from harness import ads_parser, chosen_ads, print_table, score_all, seconds, write_copies
 from load import Locust, print_profiles
 
 PARTS = ("engines", "torch", "torch-tensorrt", "serve")
 # Tries the PyTorch parts without a GPU.
 REHEARSAL = "torch-cpu"
 CHECKED_ADS = 32
+COMPOSE_FILE = Path(__file__).parents[1] / "deploy/compose.yaml"
 
 
 def rate(score: Callable[[list[bytes]], object], files: list[bytes], count: int) -> float:
@@ -65,14 +66,6 @@ def eager(preset: str, weights: Path | None, device: str, batch_size: int) -> Ca
     return score
 
 
-def check_runtime(bundle: Bundle, settings: Settings, ads: list[Path], largest: int) -> None:
-    steps = [load_graph(bundle, step, settings) for step in graph_steps(bundle.shapes)]
-    gaps = batched_gaps(
-        settings.runtime, settings.precision, steps, probe_tensors(bundle, [*map(str, ads)]), [1, largest]
-    )
-    print(*within_tolerance(gaps, f"{settings.runtime} disagrees with the FP32 graphs"), sep="\n")
-
-
 def widest_mean_gap(scorer: Scorer, ads: list[Path]) -> float:
     """From the encoded files, so that it counts the other decoder too."""
     with Scorer(scorer.bundle.folder, runtime="onnxruntime", precision="fp32") as reference:
@@ -87,11 +80,8 @@ def compare_runtimes(bundle: Bundle, runtimes: list[str], ads: list[Path], count
     chosen = [Settings(str(bundle.folder), runtime) for runtime in runtimes]
     for settings in chosen:
         require_runtime(settings)
-    device, files, largest = (
-        "cuda" if chosen[0].on_gpu else "cpu",
-        [ad.read_bytes() for ad in ads],
-        min(count, GPU_BATCHES[-1]),
-    )
+    device = "cuda" if chosen[0].on_gpu else "cpu"
+    files, largest = [ad.read_bytes() for ad in ads], min(count, GPU_BATCHES[-1])
     batched = f"`{bundle.preset}` in eager PyTorch, FP32, batches of {largest}"
     rates = {
         "`paper` in eager PyTorch, FP32, one ad at a time": rate(
@@ -101,7 +91,8 @@ def compare_runtimes(bundle: Bundle, runtimes: list[str], ads: list[Path], count
     }
     gaps = {}
     for settings in chosen:
-        check_runtime(bundle, settings, ads[:CHECKED_ADS], largest)
+        checked = runtime_gaps(bundle, settings, probe_tensors(bundle, [*map(str, ads[:CHECKED_ADS])]), [1, largest])
+        print(*within_tolerance(checked, f"{settings.runtime} disagrees with the FP32 graphs"), sep="\n")
         with Scorer(**vars(settings)) as scorer:
             name = f"`{bundle.preset}` on `{settings.runtime}`, {settings.precision}"
             rates[name] = rate(functools.partial(score_all, scorer), files, count)
@@ -126,13 +117,7 @@ def load_the_container(model: str, ads: Path) -> None:
     if model not in shipped_presets():
         raise AdsightError("serve takes a preset; start your own bundle's container, and give it to benchmarks/load.py")
     # A project of its own, so that stopping it leaves the user's containers alone.
-    compose = [
-        "docker",
-        "compose",
-        "--project-name=adsight-check",
-        "--file",
-        str(Path(__file__).parents[1] / "deploy/compose.yaml"),
-    ]
+    compose = ["docker", "compose", "--project-name=adsight-check", "--file", str(COMPOSE_FILE)]
     run = functools.partial(subprocess.run, check=True, env=os.environ | {"ADSIGHT_MODEL": model})
     try:
         run([*compose, "build", "gpu"])
@@ -160,8 +145,7 @@ def check(arguments: argparse.Namespace) -> None:
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add_ads_argument(parser, count=1000)
+    parser = ads_parser(__doc__, count=1000)
     parser.add_argument("--model", default=Settings.model)
     parser.add_argument("--parts", nargs="+", choices=[*PARTS, REHEARSAL], default=PARTS)
     parser.add_argument("--scored", type=int, default=20_000, help="ads that each runtime is timed on, with repeats")

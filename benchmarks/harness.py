@@ -25,9 +25,11 @@ from adsight.scorer.base import ConcurrentScorer
 ADSIGHT = str(Path(sys.executable).with_name("adsight"))
 
 
-def add_ads_argument(parser: argparse.ArgumentParser, count: int) -> None:
+def ads_parser(description: str | None, count: int) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("ads", nargs="+", metavar="ADS", help="files and folders of real ads")
     parser.add_argument("--count", type=int, default=count, help="how many of them to draw (default: %(default)s)")
+    return parser
 
 
 def chosen_ads(arguments: argparse.Namespace) -> list[Path]:

@@ -1,6 +1,5 @@
 """Every way to call adsight, on small and large files of each format: `python benchmarks/interfaces.py ADS...`."""
 
-import argparse
 import functools
 import itertools
 import os
@@ -16,7 +15,7 @@ from adsight import Scorer
 from adsight.settings import Settings
 from adsight.vocabulary import RULES
 from adsight_client import Client
-from harness import ADSIGHT, add_ads_argument, chosen_ads, print_table, score_all, seconds, serving, write_copies
+from harness import ADSIGHT, ads_parser, chosen_ads, print_table, score_all, seconds, serving, write_copies
 
 # Each size, and how many of the ads are used at it, as one in so many.
 SIZES = {(300, 250): 1, (1080, 1080): 1, (4000, 4000): 6}
@@ -88,8 +87,7 @@ def print_cold_start(model: str, ad: Path, cache: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_ads_argument(parser, count=60)
+    parser = ads_parser(__doc__, count=60)
     parser.add_argument("--model", default=Settings.model)
     arguments = parser.parse_args()
     ads, model = chosen_ads(arguments), arguments.model

@@ -3,7 +3,6 @@
 Without --server it starts one on loopback. Each profile stops by itself, and leaves a page of plots in --out.
 """
 
-import argparse
 import csv
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from adsight.settings import Settings
 from adsight_client import Client
-from harness import add_ads_argument, chosen_ads, memory_mb, print_table, score_all, serving, write_copies
+from harness import ads_parser, chosen_ads, memory_mb, print_table, score_all, serving, write_copies
 
 DAY_S = 86_400
 MILLION_A_DAY = 1e6 / DAY_S
@@ -97,8 +96,7 @@ def print_profiles(locust: Locust, users: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_ads_argument(parser, count=300)
+    parser = ads_parser(__doc__, count=300)
     parser.add_argument("--server", metavar="HOST:PORT", help="one that is yours to load")
     parser.add_argument("--model", default=Settings.model, help="for the server that is started otherwise")
     parser.add_argument("--seconds", type=int, default=60, help="for each profile (default: %(default)s)")

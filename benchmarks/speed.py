@@ -1,6 +1,5 @@
 """What ships, beside the paper's stack and beside stock serving, in one run: `python benchmarks/speed.py ADS...`."""
 
-import argparse
 import functools
 import statistics
 import tempfile
@@ -19,7 +18,7 @@ from adsight.triton.listener import Listener
 from adsight_client import Client
 from arithmetic import gigaflops, peak_gigaflops
 from baselines import StockServer, eager_steps, steps_of, stock_step
-from harness import add_ads_argument, chosen_ads, print_table, score_all, seconds, serving, write_copies
+from harness import ads_parser, chosen_ads, print_table, score_all, seconds, serving, write_copies
 
 ROUNDS, PAPER_ADS, PROFILED_ADS = 3, 12, 12
 INT8_STEPS = ("detector", "saliency")
@@ -85,8 +84,7 @@ def print_steps(model: str, paper: dict[str, RunStep], ads: list[Path]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_ads_argument(parser, count=240)
+    parser = ads_parser(__doc__, count=240)
     parser.add_argument("--model", default=Settings.model)
     arguments = parser.parse_args()
     model, paper = arguments.model, eager_steps("paper")

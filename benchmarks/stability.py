@@ -1,6 +1,5 @@
 """How far scores move when an ad is saved again: `python benchmarks/stability.py ADS...`."""
 
-import argparse
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -12,7 +11,7 @@ from adsight.images.decoding import decode
 from adsight.results import expect_result
 from adsight.system.command_line import add_settings_options, chosen_settings
 from adsight.vocabulary import SCORE_RANGES
-from harness import add_ads_argument, chosen_ads, encode
+from harness import ads_parser, chosen_ads, encode
 
 TOLERANCE = 0.04
 
@@ -57,8 +56,7 @@ def shares_of_range(scorer: Scorer, images: Iterable[ImageFile]) -> np.ndarray:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_ads_argument(parser, count=300)
+    parser = ads_parser(__doc__, count=300)
     add_settings_options(parser)
     arguments = parser.parse_args()
     ads = chosen_ads(arguments)

@@ -30,6 +30,12 @@ def cached_bytes(key: str, make: Callable[[], bytes]) -> NDArray[np.uint8]:
     return np.frombuffer(bytearray(made), np.uint8) if (mapped := _read(path)) is None else mapped
 
 
+def derivation_hash() -> str:
+    """Changes with the code that derives graphs, which it reads without the slow import of onnx."""
+    sources = (Path(__file__).with_name(name).read_bytes() for name in ("precision.py", "half_precision.py"))
+    return hashlib.sha256(b"".join(sources)).hexdigest()
+
+
 def _read(path: Path) -> NDArray[np.uint8] | None:
     with contextlib.suppress(OSError, ValueError):
         content, digest = np.split(np.memmap(path, np.uint8, "c"), [-_DIGEST_BYTES])

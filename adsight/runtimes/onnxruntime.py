@@ -4,7 +4,7 @@ import onnxruntime
 
 from adsight.bundle import Bundle
 from adsight.ensemble import Step, Tensors
-from adsight.runtimes.derivation import derived_graph
+from adsight.runtimes.precision import derive_graph
 from adsight.settings import Settings
 from adsight.steps.base import Forward
 
@@ -13,7 +13,7 @@ def load(bundle: Bundle, step: Step, settings: Settings) -> Forward:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    return open_session(derived_graph(bundle, step, settings), step, options)
+    return open_session(derive_graph(bundle.graph_path(step.name), settings.precision), step, options)
 
 
 def open_session(graph: bytes, step: Step, options: onnxruntime.SessionOptions | None = None) -> Forward:

@@ -19,8 +19,7 @@ import numpy as np
 
 from adsight.bundle import Bundle
 from adsight.ensemble import Step, Tensors
-from adsight.runtimes.cache import cached_bytes
-from adsight.runtimes.derivation import derivation_hash, derived_graph
+from adsight.runtimes.cache import cached_bytes, derivation_hash
 from adsight.settings import Settings
 from adsight.steps.base import Forward
 
@@ -51,8 +50,10 @@ _LOADED: weakref.WeakSet["_Copies"] = weakref.WeakSet()
 
 def load(bundle: Bundle, step: Step, settings: Settings) -> Forward:
     def compile_graph() -> bytes:
+        from adsight.runtimes.precision import derive_graph  # A cached graph spares the import of onnx.
+
         with _LOCK:
-            model = (core := openvino.Core()).read_model(derived_graph(bundle, step, settings))
+            model = (core := openvino.Core()).read_model(derive_graph(bundle.graph_path(step.name), settings.precision))
             model.reshape({tensor.name: [1, *tensor.shape] for tensor in step.inputs})
             core.compile_model(model, "CPU", _OPTIONS | {"INFERENCE_NUM_THREADS": 1}).export_model(out := io.BytesIO())
             del core, model

@@ -14,12 +14,11 @@ from platformdirs import user_cache_path
 from adsight.bundle import Bundle
 from adsight.ensemble import GPU_BATCHES, Step, Tensors, graph_steps
 from adsight.errors import AdsightError, WriteError
-from adsight.runtimes import load_graph
-from adsight.runtimes.derivation import derivation_hash
+from adsight.runtimes.cache import derivation_hash
 from adsight.runtimes.precision import derive_graph
 from adsight.settings import Settings
 from adsight.steps.base import Forward
-from adsight_export.parity import Gap, batched_gaps, within_tolerance
+from adsight_export.parity import Gap, batched_gaps, runtime_gaps, within_tolerance
 from adsight_export.probes import probe_tensors
 from adsight_export.staging import staged
 
@@ -51,13 +50,12 @@ def plan_path(folder: Path, step: Step) -> Path:
 
 def check_compilation(bundle: Bundle, ads: Sequence[str]) -> Iterator[str | Gap]:
     """TensorRT for RTX builds without a GPU, but cannot run there, so ONNX Runtime checks the FP16 graphs' numbers."""
-    tensorrt, steps = use_tensorrt_rtx(), graph_steps(bundle.shapes)
+    tensorrt = use_tensorrt_rtx()
     for precision in ("fp32", "fp16"):
-        for step in steps:
+        for step in graph_steps(bundle.shapes):
             compile_graph(derive_graph(bundle.graph_path(step.name), precision), step)
             yield f"{step.name} compiles in {precision} with tensorrt-rtx {tensorrt.__version__}"
-    graphs = [load_graph(bundle, step, Settings(str(bundle.folder), "onnxruntime", "fp16")) for step in steps]
-    gaps = batched_gaps("onnxruntime", "fp16", graphs, probe_tensors(bundle, ads), batch_sizes=[1])
+    gaps = runtime_gaps(bundle, Settings(str(bundle.folder), "onnxruntime", "fp16"), probe_tensors(bundle, ads))
     yield from within_tolerance(gaps, "the FP16 graphs disagree with FP32")
 
 

@@ -35,10 +35,13 @@ def check_parity(bundle: Bundle, expected: list[Tensors]) -> list[Gap]:
     gaps = []
     for runtime, precisions in GRAPH_RUNTIMES.items():
         for precision in precisions:
-            settings = Settings(str(bundle.folder), runtime, precision)
-            graphs = [load_graph(bundle, step, settings) for step in graph_steps(bundle.shapes)]
-            gaps += batched_gaps(runtime, precision, graphs, expected, batch_sizes=[1])
+            gaps += runtime_gaps(bundle, Settings(str(bundle.folder), runtime, precision), expected)
     return within_tolerance(gaps, "the graphs disagree with PyTorch, so no bundle was written")
+
+
+def runtime_gaps(bundle: Bundle, settings: Settings, expected: list[Tensors], sizes: Sequence[int] = (1,)) -> list[Gap]:
+    graphs = [load_graph(bundle, step, settings) for step in graph_steps(bundle.shapes)]
+    return batched_gaps(settings.runtime, settings.precision, graphs, expected, sizes)
 
 
 def batched_gaps(
