@@ -94,6 +94,6 @@ def test_contrast_is_wcags(fill, ratio):
 
 
 def test_baiting_copy_raises_the_odds_and_plain_copy_does_not():
-    bait = Copy(["You WON'T believe", "this simpletrick!!"], [])
+    bait = Copy(["You WON'T believe", "this simpletrick!!"])
     assert bait.pushy_phrases == ["You WON'T believe", "simpletrick"]
-    assert Copy([], []).log_odds < Copy(["Cold-pressed juice", "Ask our secretary"], []).log_odds < 0 < bait.log_odds
+    assert Copy([]).log_odds < Copy(["Cold-pressed juice", "Ask our secretary"]).log_odds < 0 < bait.log_odds

@@ -136,12 +136,8 @@ def _for_rules(observed: Observation, rules: dict[str, Rule], norms: Norms) -> I
             fix += f" ({', '.join(phrases[:3])})"
         certainty = (rule.probability - rule.threshold) / (1 - rule.threshold)
         severity = 3.5 if flaw != "none" else 1 + support + 1.5 * math.sqrt(certainty)
-        yield (
-            severity,
-            Advice(
-                name, _around(observed.of_kind(*kinds), observed.size), measure, value, target, f"{fix}: {finding}."
-            ),
-        )
+        box = _around(observed.of_kind(*kinds), observed.size)
+        yield severity, Advice(name, box, measure, value, target, f"{fix}: {finding}.")
 
 
 def _for_placement(observed: Observation, name: str, placement: Placement, file_bytes: int) -> Iterator[Ranked]:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from adsight.images.formats.colour_tags import srgb_to_linear
 from adsight.images.geometry import Box
 
 Pixels: TypeAlias = NDArray[np.uint8]
@@ -14,8 +15,7 @@ Pixels: TypeAlias = NDArray[np.uint8]
 HUE_BINS = 12
 SMALLEST_CLUSTER = 0.03
 COLOURLESS_CHROMA = 0.15
-_LEVELS = np.arange(256, dtype=np.float32) / 255
-_LINEAR = np.where(_LEVELS <= 0.04045, _LEVELS / 12.92, ((_LEVELS + 0.055) / 1.055) ** 2.4)
+_LINEAR = srgb_to_linear(np.arange(256, dtype=np.float32) / 255)
 _LUMINANCE = np.array([0.2126, 0.7152, 0.0722], np.float32)
 
 

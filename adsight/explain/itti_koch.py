@@ -13,7 +13,6 @@ Maps: TypeAlias = NDArray[np.float32]
 WORKING_PIXELS = 512 * 384
 LEVELS = 9
 SCALES = [(centre, centre + delta) for centre in (2, 3, 4) for delta in (3, 4)]
-MAP_LEVEL = 4
 ANGLES = np.arange(4) * np.pi / 4
 # The iterative normalisation of Itti and Koch (2000). Widths are fractions of the map's.
 EXCITATION, INHIBITION, CONSTANT_INHIBITION = (0.5, 0.02), (1.5, 0.25), 0.02

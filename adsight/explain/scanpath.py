@@ -1,7 +1,5 @@
 """The order in which people look: winner-take-all with inhibition of return."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,20 +11,15 @@ from adsight.images.letterbox import to_canvas
 
 # People do not aim exactly, and see a little around each fixation. In fractions of the ad's mean side.
 FOVEA = 0.015
+# These three were chosen on held-out photos and ads. Their lengths are in the same unit.
+INHIBITION_RADIUS = 0.11
+RECOVERY = 0.06
+"""The share of the inhibition that lifts with each fixation, which lets gaze return."""
+REACH = 0.7
+"""Near targets win over far ones; at this distance a target counts half."""
 
 
-@dataclass(frozen=True)
-class Viewer:
-    """Lengths are in fractions of the ad's mean side. The values were chosen on held-out photos and ads."""
-
-    inhibition_radius: float = 0.11
-    recovery: float = 0.06
-    """The share of the inhibition that lifts with each fixation, which lets gaze return."""
-    reach: float = 0.7
-    """Near targets win over far ones; at this distance a target counts half."""
-
-
-def scanpath(heatmap: NDArray[np.float32], size: tuple[int, int], viewer: Viewer = Viewer()) -> NDArray[np.float64]:
+def scanpath(heatmap: NDArray[np.float32], size: tuple[int, int]) -> NDArray[np.float64]:
     """(FIXATIONS, 2): x and y in pixels. `heatmap` is a grid that spans the image. Gaze sets out from the middle."""
     unit = np.sqrt(size[0] * size[1])
     xs, ys = (
@@ -37,13 +30,13 @@ def scanpath(heatmap: NDArray[np.float32], size: tuple[int, int], viewer: Viewer
     inhibition, path = np.zeros(heatmap.shape), []
     distance = (xs - x) ** 2 + (ys[:, None] - y) ** 2
     for _ in range(FIXATIONS):
-        potential = (heatmap + 1e-9) * (1 - inhibition) / (1 + distance / viewer.reach**2)
+        potential = (heatmap + 1e-9) * (1 - inhibition) / (1 + distance / REACH**2)
         row, column = np.unravel_index(potential.argmax(), potential.shape)
         path.append((x := xs[column], y := ys[row]))
         across, down = (xs - x) ** 2, (ys[:, None] - y) ** 2
         distance = across + down
-        spread = 2 * viewer.inhibition_radius**2
-        inhibition = np.maximum(inhibition * (1 - viewer.recovery), np.exp(-across / spread) * np.exp(-down / spread))
+        spread = 2 * INHIBITION_RADIUS**2
+        inhibition = np.maximum(inhibition * (1 - RECOVERY), np.exp(-across / spread) * np.exp(-down / spread))
     return np.array(path) * unit
 
 

@@ -6,6 +6,7 @@ import struct
 
 from PIL import BmpImagePlugin, GifImagePlugin, TiffImagePlugin
 
+from adsight.images.formats import jpeg
 from adsight.images.formats.raster import MAX_PIXELS
 
 # The decoder's peak in bytes a pixel, measured on each kind's costliest form. A test holds the decoder to them.
@@ -22,7 +23,6 @@ FULL_SIZE_COPIES = 12.5
 """What reading text adds."""
 FILE_COPIES = 3
 
-_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
 _JPEG_FRAMES, _PROGRESSIVE, _SCAN = (0xC0, 0xC1, 0xC2), 0xC2, 0xDA
 _HEIF_EXTENT = re.compile(rb"ispe\0{4}(.{8})|av01\0{6}.{18}(.{4})", re.DOTALL)  # Of an image, or of a track.
 _HEIF_BITS = re.compile(rb"pixi\0{4}.(.)", re.DOTALL)
@@ -61,7 +61,7 @@ def _pixels_and_cost(encoded: bytes) -> tuple[int, float]:
 def _jpeg(encoded: bytes) -> tuple[int, float]:
     """libjpeg keeps every coefficient unless one scan holds them all."""
     at, frame, height, width, channels = 2, 0, 0, 0, 0
-    while (found := _JPEG_MARKER.search(encoded, at)) and (marker := found[0][1]) != _SCAN:
+    while (found := jpeg.MARKER.search(encoded, at)) and (marker := found[0][1]) != _SCAN:
         if marker in _JPEG_FRAMES:
             frame, (height, width, channels) = marker, struct.unpack_from(">3xHHB", encoded, found.end())
         at = found.end() + int.from_bytes(encoded[found.end() : found.end() + 2])

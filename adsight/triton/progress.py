@@ -1,6 +1,5 @@
 """Tells a server that is busy from one that is stuck."""
 
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,26 +9,24 @@ STALL_S = 45
 
 
 class Progress:
+    """Only the gate's loop writes, and `_since` before `_waiting`, so other threads can ask without a lock."""
+
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self._waiting = 0
         self._since = time.monotonic()
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Wraps one call to Triton."""
-        with self._lock:
-            if not self._waiting:
-                self._since = time.monotonic()
-            self._waiting += 1
+        if not self._waiting:
+            self._since = time.monotonic()
+        self._waiting += 1
         try:
             yield
         finally:
-            with self._lock:
-                self._waiting -= 1
-                self._since = time.monotonic()
+            self._since = time.monotonic()
+            self._waiting -= 1
 
     def has_stalled(self) -> bool:
         """Calls are waiting, and none has been answered for `STALL_S`."""
-        with self._lock:
-            return self._waiting > 0 and time.monotonic() - self._since > STALL_S
+        return self._waiting > 0 and time.monotonic() - self._since > STALL_S

@@ -1,9 +1,8 @@
 """What `adsight serve` runs: Triton, the gate in front of it, and the metrics page."""
 
 import time
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Self
 
 from adsight.bundle import open_bundle
 from adsight.errors import AdsightError
@@ -18,7 +17,7 @@ from adsight.triton.process import TritonProcess
 from adsight.triton.repository import write_repository
 
 
-class Server:
+class Server(AbstractContextManager["Server"]):
     """`with Server() as server:` starts once `server.address` answers, and stops the server afterwards."""
 
     def __init__(
@@ -55,9 +54,6 @@ class Server:
 
     def close(self) -> None:
         self._parts.close()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

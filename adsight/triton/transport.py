@@ -60,7 +60,6 @@ class Call:
 
     def __init__(self, connection: "Connection", stream_id: int, headers: dict[bytes, bytes]) -> None:
         self.method = headers.get(b":path", b"").decode(errors="replace")
-        self.held_bytes = 0
         self.awaits_caller = False
         self._connection, self._id = connection, stream_id
         self._buffer = bytearray()
@@ -324,7 +323,7 @@ class GrpcServer:
         self.handle = handle
         self.read_buffer = memoryview(bytearray(2 * WINDOW_BYTES))  # h2 empties it before the next read.
         self.connections: dict[Connection, None] = {}
-        self._calls: dict[Call, None] = {}  # The longest silent first.
+        self._calls: dict[Call, int] = {}  # The bytes that each holds, the longest silent first.
         self._tasks: set[asyncio.Task[None]] = set()
         self._held_bytes = 0
 
@@ -362,14 +361,11 @@ class GrpcServer:
 
     def weigh(self, call: Call, held_bytes: int) -> None:
         self.forget(call)
-        self._calls[call] = None
+        self._calls[call] = held_bytes
         self._held_bytes += held_bytes
-        call.held_bytes = held_bytes
         while self._held_bytes > MAX_HELD_BYTES:
             silent = next((each for each in self._calls if each.awaits_caller), next(reversed(self._calls)))
             silent.end(StatusCode.UNAVAILABLE, "the server holds too many unfinished calls; try again")
 
     def forget(self, call: Call) -> None:
-        self._calls.pop(call, None)
-        self._held_bytes -= call.held_bytes
-        call.held_bytes = 0
+        self._held_bytes -= self._calls.pop(call, 0)

@@ -3,12 +3,12 @@
 import functools
 import struct
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Curve: TypeAlias = NDArray[np.float64]
+Curve: TypeAlias = NDArray[np.floating[Any]]
 Chromaticities: TypeAlias = tuple[float, ...]
 """x and y of white, red, green and blue."""
 
@@ -18,7 +18,7 @@ _BRADFORD = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0
 _LEVELS = np.linspace(0, 1, 256)
 
 
-def _srgb(signal: Curve) -> Curve:
+def srgb_to_linear(signal: Curve) -> Curve:
     return np.where(signal <= 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
 
 
@@ -46,7 +46,7 @@ _TRANSFERS: dict[int, Callable[[Curve], Curve]] = {8: lambda signal: signal, 16:
 def cicp_profile(primaries: int, transfer: int, is_grey: bool) -> bytes | None:
     if primaries not in _PRIMARIES and transfer not in _TRANSFERS:
         return None
-    return _profile(_PRIMARIES.get(primaries, SRGB), _TRANSFERS.get(transfer, _srgb)(_LEVELS), is_grey)
+    return _profile(_PRIMARIES.get(primaries, SRGB), _TRANSFERS.get(transfer, srgb_to_linear)(_LEVELS), is_grey)
 
 
 @functools.lru_cache(maxsize=8)

@@ -20,7 +20,7 @@ _ICC = b"ICC_PROFILE\0"
 _MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 
 # A marker that starts a segment or ends the image.
-_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
+MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 _RESTART_CYCLE = b"".join(bytes([0xFF, _RST0 + number]) for number in range(8))
 # The Huffman decoder reads 7 bytes ahead. These bits are all ones, which is no code, so they cannot stand in for data.
@@ -76,11 +76,11 @@ def parse_jpeg(encoded: bytes) -> Jpeg:
     needed = bytearray(_SOI)
     exif, profile_parts, scan_headers = b"", [], []
     is_progressive = has_restarts = False
-    found = _MARKER.search(encoded, len(_SOI))
+    found = MARKER.search(encoded, len(_SOI))
     while found and found[0] not in (_SOI, _EOI):
         marker, start = found[0][1], found.start()
         end = start + 2 + max(2, int.from_bytes(view[start + 2 : start + 4]))
-        body, found = encoded[start + 4 : end], _MARKER.search(encoded, end)
+        body, found = encoded[start + 4 : end], MARKER.search(encoded, end)
         if marker == _SOS:
             if len(jpeg.scans) == MAX_SCANS:
                 raise ValueError(f"it has more than {MAX_SCANS} scans")

@@ -73,6 +73,10 @@ def validate(
     bands = np.array_split(np.argsort(predicted), BANDS)
     misses = seen.values / predicted if seen.is_rate else seen.values - predicted
     low, high = np.quantile(misses, INTERVAL).tolist()
+
+    def mean(values: NDArray[Any], band: NDArray[np.int64]) -> float:
+        return float(np.average(values[band], weights=weights[band]))
+
     return Validation(
         folds.method,
         seen,
@@ -82,13 +86,7 @@ def validate(
             name: float(np.sqrt(np.average((guess - seen.values) ** 2, weights=weights)))
             for name, guess in (("fit", predicted), ("constant", constant[held_out]))
         },
-        [
-            (
-                float(np.average(predicted[band], weights=weights[band])),
-                float(np.average(seen.values[band], weights=weights[band])),
-            )
-            for band in bands
-        ],
+        [(mean(predicted, band), mean(seen.values, band)) for band in bands],
         (low, high),
     )
 
