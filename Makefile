@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-full gpu-check constraints
+.PHONY: demo test test-full weights gpu-check constraints
 
 demo: .venv/installed
 	.venv/bin/python examples/demo.py
@@ -14,6 +14,29 @@ test: .venv-dev/installed
 
 test-full: test
 	.venv-dev/bin/pytest -m full
+
+# Makes the shipped presets again, in adsight/bundles. It resumes: make weights DATA=path/to/data
+TRAIN = .venv-dev/bin/adsight-train
+weights: runs/bundles/compact/evaluation.json runs/bundles/large/evaluation.json
+	rm -rf adsight/bundles/compact adsight/bundles/large
+	cp -r runs/bundles/compact adsight/bundles/compact
+	.venv-dev/bin/adsight-export heads runs/bundles/large --out adsight/bundles/large
+
+# Every step runs each time: it returns soon if it is done, and refuses a checkpoint that other data made.
+runs/bundles/%/evaluation.json: detector encoder
+	rm -rf $(@D)
+	$(TRAIN) all --data $(DATA) --preset $* --detector runs/detector --out $(@D)
+	$(TRAIN) evaluate --data $(DATA) --model $(@D) --ocr --record > /dev/null
+
+.PHONY: detector encoder
+detector: .venv-dev/installed
+	$(if $(DATA),,$(error name the data: make weights DATA=path/to/data))
+	mkdir -p runs/0.1.0
+	git archive 9338c0c:adsight/bundles/compact | tar -x -C runs/0.1.0
+	$(TRAIN) detector --data $(DATA) --start-from runs/0.1.0 --run runs/detector
+
+encoder: .venv-dev/installed
+	$(TRAIN) encoder --data $(DATA)
 
 # On your own GPU. For example: make gpu-check ADS=my-ads/ MODEL=large PARTS="engines torch"
 ADS ?= examples/ads

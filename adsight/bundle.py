@@ -11,16 +11,18 @@ from platformdirs import user_data_path
 
 from adsight.ensemble import GRAPH_STEPS, Shapes
 from adsight.errors import AdsightError
+from adsight.system.files import atomic_write
 from adsight.vocabulary import ATTRIBUTE_LABELS, KINDS, RULES
 
-# Format 2 added `Shapes.max_tiles`, and weights stored in 4 bits.
+# Format 2 added the fields of `Shapes` that have defaults, and weights stored in 4 bits.
 FORMAT_VERSION = 2
 DEFAULT_MODEL = "compact"
 PRESET_NAMES = (DEFAULT_MODEL, "large", "paper")
-TOWER = "google/siglip2-base-patch16-224"
+ENCODER = "google/siglip2-base-patch16-224"
 SHIPPED = Path(__file__).parent / "bundles"
 MANIFEST = "bundle.json"
 NORMS_FILE = "norms.json"
+EVALUATION_FILE = "evaluation.json"
 CLASSES = {
     "element_kinds": list(KINDS),
     "rules": list(RULES),
@@ -72,7 +74,7 @@ def open_bundle(model: str | os.PathLike[str] = DEFAULT_MODEL) -> Bundle:
     folder = preset_folder(os.fspath(model)) if model in shipped_presets() else Path(model).resolve()
     if not (folder / MANIFEST).is_file():
         if model in shipped_presets():
-            raise AdsightError(f"{model} needs its tower, a download of 1.5 GB; run `adsight-export bundle {model}`")
+            raise AdsightError(f"{model} needs its encoder, a download of 1.5 GB; run `adsight-export bundle {model}`")
         presets = ", ".join(shipped_presets())
         raise AdsightError(f"model {os.fspath(model)!r} is not a preset ({presets}) or a folder with a {MANIFEST}")
     try:
@@ -103,7 +105,7 @@ def shipped_presets() -> list[str]:
 
 
 def ships_whole(preset: str) -> bool:
-    """Otherwise only its heads ship (see `adsight_export.tower`)."""
+    """Otherwise only its heads ship (see `adsight_export.heads`)."""
     return (SHIPPED / preset / "detector.onnx").is_file()
 
 
@@ -133,7 +135,7 @@ def seal_bundle(
     return open_bundle(folder)
 
 
-def _content_hash(folder: Path, shapes: dict[str, int], fitted: tuple[str, ...]) -> str:
+def _content_hash(folder: Path, shapes: dict[str, Any], fitted: tuple[str, ...]) -> str:
     digest = hashlib.sha256(json.dumps([shapes, fitted], sort_keys=True).encode())
     for step in GRAPH_STEPS:
         with (folder / f"{step}.onnx").open("rb") as graph:
@@ -148,6 +150,5 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def _write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
-    partial = folder / f"{MANIFEST}.partial"
-    partial.write_text(json.dumps(manifest, indent=2) + "\n")
-    partial.replace(folder / MANIFEST)
+    with atomic_write(folder / MANIFEST) as partial:
+        partial.write_text(json.dumps(manifest, indent=2) + "\n")

@@ -52,7 +52,10 @@ class Shapes:
     """Both are 0 where SSAT has an image branch of its own, and reads the canvas."""
     embedding_size: int
     max_tiles: int = 1
-    """The strips into which a long ad may be folded. With 1, the networks read the letterbox."""
+    """The strips into which a long ad may be folded. With 1, as in `paper` and format 1, the networks
+    read the letterbox, and the encoder does not correct the detector."""
+    heatmap_side: int | None = None
+    """The heatmap that callers get, in cells, if it is not `map_side`."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,7 @@ PUBLIC_INPUTS = (
 
 def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
     count, grid, features = shapes.max_elements, (shapes.map_side,) * 2, (shapes.feature_side,) * 2
+    heatmap = (shapes.heatmap_side or shapes.map_side,) * 2
     canvas = Tensor("canvas", "UINT8", (shapes.canvas_side, shapes.canvas_side, 3))
     frame = Tensor("frame", "FP32", (FRAME_FIELDS,))
     folded = Tensor("folded", "UINT8", canvas.shape)
@@ -92,6 +96,7 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
     pixels = folding or (canvas,)
     given = Tensor("given", "FP32", (count, ELEMENT_FIELDS))
     detections = Tensor("detections", "FP32", (count, ELEMENT_FIELDS))
+    rescored = (Tensor("rescored", "FP32", detections.shape),) if folding else ()
     gaze = Tensor("gaze", "FP32", grid)
     cover = Tensor("cover", "FP32", grid)
     stage3 = Tensor("stage3", "FP32", (shapes.stage3_channels, *features))
@@ -102,7 +107,7 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
 
     # For explain alone. Some repeat a public tensor, which no step may read.
     asked = tuple(Tensor(name, "STRING", (1,)) for name in ("placement_name", "options", "crops"))
-    observed = (Tensor("gaze_map", "FP32", grid), Tensor("layout", "FP32", (count, ELEMENT_FIELDS)))
+    observed = (Tensor("gaze_map", "FP32", heatmap), Tensor("layout", "FP32", (count, ELEMENT_FIELDS)))
     rule_failure = Tensor("rule_failure", "FP32", (len(RULES),))
 
     about_the_file = (
@@ -118,7 +123,7 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
     )
     about_gaze = (
         Tensor("brand_attention", "FP32", (1,)),
-        Tensor("heatmap", "FP32", grid),
+        Tensor("heatmap", "FP32", heatmap),
         Tensor("element_count", "INT32", (1,)),
         Tensor("element_kinds", "INT32", (count,)),
         Tensor("element_boxes", "FP32", (count, 4)),
@@ -134,7 +139,7 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
     )
     explained = (
         Tensor("scanpath", "FP32", (FIXATIONS, 2)),
-        Tensor("scanpath_heatmap", "FP32", grid),
+        Tensor("scanpath_heatmap", "FP32", heatmap),
         Tensor("rule_probabilities", "FP32", (len(RULES),)),
         Tensor("rules_passed", "INT32", (len(RULES),)),
         Tensor("stages_passed", "BOOL", (len(RULE_STAGES),)),
@@ -144,8 +149,12 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
     return (
         Step("preprocess", PUBLIC_INPUTS, (canvas, *folding, frame, given, *asked, *about_the_file)),
         Step("detector", pixels, (detections,)),
-        Step("saliency", (*pixels, frame, detections), (gaze, cover, *stages)),
-        Step("fusion", (gaze, cover, detections, given, frame), (attention_maps, measures, *observed, *about_gaze)),
+        Step("saliency", (*pixels, frame, detections), (gaze, cover, *stages, *rescored)),
+        Step(
+            "fusion",
+            (gaze, cover, *(rescored or [detections]), given, frame),
+            (attention_maps, measures, *observed, *about_gaze),
+        ),
         Step("ssat", (*(stages or (canvas,)), attention_maps, measures, frame), (*about_the_ad, rule_failure)),
         Step("explain", (IMAGE, canvas, frame, *asked, gaze, *observed, rule_failure), explained),
     )

@@ -50,7 +50,7 @@ EVIDENCE = {
     "attention_capture": "Eye tracking on square e-commerce ads, with model-labelled boxes; none on banners.",
     "brand_attention": "Computed from the heatmap and boxes; checked against eye tracking in model-labelled boxes.",
     "memory": "Recognition tests on object photos, not on ads.",
-    "conversion_intent": "People's stated liking of web ads; no clicks or sales.",
+    "conversion_intent": "People's stated liking of web ads, and model-labelled forecasts of it; no clicks or sales.",
     "aesthetic": "Model-labelled.",
     "advertising": "Model-labelled.",
     "ad_type": "Model-labelled.",

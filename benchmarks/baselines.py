@@ -60,7 +60,7 @@ class StockServer(Server):
 
 
 def eager_steps(preset_name: str, weights: Path | None = None, device: str = "cpu") -> dict[str, RunStep]:
-    """Decoding and the four networks, in FP32 on batches of any size. Without `weights` they are random."""
+    """Decoding and the four networks, in FP32 on batches of any size. Without `weights` they are untrained."""
     from adsight.networks.eager import call_module
     from adsight.networks.presets import find_preset
     from adsight.networks.weights import load_weights

@@ -72,14 +72,15 @@ def test_large_says_how_to_build_it(empty_data_folder):
     assert "run `adsight-export bundle large`" in finished.stderr
 
 
-def test_another_tower_is_refused(empty_data_folder, capsys):
+def test_another_encoder_is_refused(empty_data_folder, capsys):
     save_file({}, "model.safetensors")
     assert export(["bundle", "large", "--tower", "."]) == 2
     assert "is not google/siglip2" in capsys.readouterr().err
-    with pytest.raises(AdsightError, match="needs its tower"):
+    with pytest.raises(AdsightError, match="needs its encoder"):
         open_bundle("large")
 
 
+@pytest.mark.full
 def test_large_is_built_from_the_hub_and_serves(empty_data_folder):
     assert export(["bundle", "large"]) == 0
     with Scorer("large") as scorer:

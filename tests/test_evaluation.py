@@ -78,9 +78,10 @@ def figures(scorer, tmp_path_factory):
 
 
 @needs_data
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("output", "measure", "floor"),
-    [("heatmap", "cc", 0.74), ("conversion_intent", "srcc", 0.40), ("elements", "mean_f1", 0.60)],
+    [("heatmap", "cc", 0.78), ("conversion_intent", "srcc", 0.55), ("elements", "mean_f1", 0.68)],
 )
 def test_the_shipped_bundle_meets_its_floors_and_its_recorded_figures(figures, output, measure, floor):
     recorded = json.loads((SHIPPED / "compact/bundle.json").read_text())["outputs"]
@@ -89,6 +90,7 @@ def test_the_shipped_bundle_meets_its_floors_and_its_recorded_figures(figures, o
 
 
 @needs_data
+@pytest.mark.full
 def test_figures_come_by_kind_and_by_group(figures):
     assert figures["elements"]["by_kind"]["product"]["ap50"] > 0.3
     assert figures["groups"]["source: web_ads"]["conversion_intent"] == figures["conversion_intent"]

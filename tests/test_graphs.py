@@ -59,13 +59,19 @@ def test_a_batch_gives_what_each_ad_gives_alone(in_pytorch, step, precision):
     alone = [outputs([ad]) for ad in in_pytorch]
     for described, batched, *singles in zip(step.outputs, outputs(in_pytorch), *alone, strict=True):
         assert batched.shape == (len(EXAMPLES), *described.shape)
-        np.testing.assert_allclose(batched, np.concatenate(singles), atol=1e-3)
+        if described.name == "detections":  # Rows whose confidences all but tie may change places.
+            gaps = np.abs(batched[:, :, None] - np.concatenate(singles)[:, None]).max(axis=3)
+            assert max(gaps.min(axis=1).max(), gaps.min(axis=2).max()) <= 1e-3
+        else:
+            np.testing.assert_allclose(batched, np.concatenate(singles), atol=1e-3)
 
 
 @pytest.mark.parametrize("step", ["detector", "saliency"])
 def test_int8_covers_the_convolutions_and_cannot_overflow_avx2(step):
     graph = onnx.load_from_string(derive_graph(BUNDLE.graph_path(step), "int8")).graph
     tensors = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    # The encoder is a transformer, whose matrices have a test of their own.
+    tensors = {name: values for name, values in tensors.items() if not name.startswith("encoder.")}
     kernels = [values for name, values in tensors.items() if name.endswith(".int8")]
     assert sum(kernel.size for kernel in kernels) > 0.98 * sum(each.size for each in tensors.values() if each.ndim == 4)
     assert 2 * 255 * max(np.abs(kernel.astype(int)).max() for kernel in kernels) < 2**15

@@ -3,9 +3,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from adsight import AdsightError
-from adsight_training.data.manifest import load_examples
+from adsight.networks.heads import HEAD_OUTPUTS
+from adsight_training.data.labels import targets_of
+from adsight_training.data.manifest import data_digest, load_examples
 from helpers import RECTANGLE
 
 
@@ -30,6 +33,30 @@ def test_labels_may_stand_alone_or_in_groups():
         (example,) = load(row)
         assert (example.scores, example.attributes) == ({"conversion_intent": 5}, {"social_type": "rating"})
         assert example.failed_rules == frozenset()
+
+
+def test_a_forecast_of_liking_teaches_conversion_intent_and_is_no_label_of_it():
+    (example,) = load({"model_labelled": {"liking_forecast": 4}})
+    assert example.scores == {}
+    assert targets_of(example)[HEAD_OUTPUTS.index("conversion_intent")] == 0.5
+
+
+def test_salecis_gaze_is_raised_in_the_map_the_fixations_and_attention_capture():
+    gaze = Image.new("L", (100, 100))
+    gaze.paste(255, (0, 40, 100, 50))
+    gaze.save("gaze.png")
+    elements = [{"kind": "logo", "box": [0, 0.38, 1, 0.48]}]
+    row = {"gaze_map": "gaze.png", "fixations": [[0.5, 0.45]], "elements": elements, "attention_capture": 0.8}
+    (other,), (saleci,) = load(row), load(row | {"source": "saleci"})
+    assert [each.gaze().getbbox()[1::2] for each in (other, saleci)] == [(40, 50), (38, 48)]
+    assert [each.fixations[0, 1] for each in (other, saleci)] == pytest.approx([0.45, 0.43])
+    assert [each.scores["attention_capture"] for each in (other, saleci)] == pytest.approx([0.8, 1])
+
+
+def test_the_digest_follows_labels_and_pixels():
+    digests = [data_digest(Path("mine.jsonl"), load({"memory": memory})) for memory in (1, 2, 2)]
+    Image.new("RGB", (9, 9)).save("ads/é.png")
+    assert digests[0] != digests[1] == digests[2] != data_digest(Path("mine.jsonl"), load_examples(Path("mine.jsonl")))
 
 
 def test_a_manifest_from_windows_reads_the_same():

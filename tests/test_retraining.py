@@ -17,9 +17,7 @@ from adsight.vocabulary import RULES
 from adsight_client import Client
 from adsight_client.cli import main as adsight
 from adsight_export.cli import main as export
-from adsight_training import recipes
 from adsight_training.cli import main as adsight_train
-from adsight_training.teacher import elements
 from harness import serving
 from helpers import EXAMPLES, FEED
 
@@ -52,10 +50,11 @@ def write_manifest(**more_labels):
     Path("ads.jsonl").write_text("\n".join(map(json.dumps, [*rows, {**rows[0], "file": "val.png", "split": "val"}])))
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.full
+@pytest.mark.timeout(900)
 def test_one_command_trains_the_papers_networks_and_the_bundle_serves(monkeypatch, capsys):
     shapes = replace(presets.PAPER.shapes, canvas_side=128, map_side=64, feature_side=2, embedding_size=128)
-    tiny = replace(presets.PAPER, shapes=shapes, encoder=presets.COMPACT.encoder, decoder_width=64, encoder_layers=1)
+    tiny = replace(presets.PAPER, shapes=shapes, encoder="resnet18.a1_in1k", decoder_width=64, ssat_layers=1)
     monkeypatch.setitem(presets.PRESETS, "paper", tiny)
     write_manifest()
     assert adsight_train(["all", "--preset", "paper", *QUICKLY, "--out", "mine"]) == 0
@@ -76,16 +75,13 @@ def test_one_command_trains_the_papers_networks_and_the_bundle_serves(monkeypatc
     assert "has no score aesthetic" in capsys.readouterr().err
 
 
-@pytest.mark.timeout(600)
-def test_compact_learns_from_a_teacher_and_is_exported_calibrated_and_evaluated(monkeypatch, capsys):
-    monkeypatch.setattr(recipes, "COMPOSED_ADS", 4)
-    monkeypatch.setattr(recipes, "STAMPED_ADS", 4)
-    monkeypatch.setattr(elements, "PROBE_SCHEDULE", replace(elements.PROBE_SCHEDULE, steps=2))
+@pytest.mark.full
+@pytest.mark.timeout(900)
+def test_compact_is_distilled_trained_exported_calibrated_and_evaluated(capsys):
     write_manifest(aesthetic=lambda number: 1 + number % 5, failed_rules=lambda number: RULES[: number % 2])
-    assert adsight_train(["detector", *QUICKLY, "--preset", "large", "--start-from", "compact"]) == 0
-    assert adsight_train(["saliency", *QUICKLY, "--preset", "large"]) == 0
-    for network in ("detector", "saliency", "ssat"):
-        assert adsight_train([network, *QUICKLY, "--teacher", "runs/large", "--start-from", "compact"]) == 0
+    assert adsight_train(["detector", *QUICKLY, "--start-from", "compact"]) == 0
+    for network in ("encoder", "saliency", "ssat"):
+        assert adsight_train([network, *QUICKLY]) == 0
     assert export(["bundle", "compact", "--weights", "runs/compact", "--out", "mine"]) == 0
     with Scorer("mine") as scorer, pytest.raises(ScoringError, match="run `adsight-train calibrate`"):
         scorer.score(FEED, explain=True)
@@ -98,10 +94,34 @@ def test_compact_learns_from_a_teacher_and_is_exported_calibrated_and_evaluated(
     recorded = json.loads(Path("mine/bundle.json").read_text())["outputs"]
     assert recorded["heatmap"]["agreement_on_val"]["images"] == 1
     assert recorded["memory"]["trained_on"].keys() == {"manifest"}
+    assert json.loads(Path("mine/evaluation.json").read_text())["heatmap"] == recorded["heatmap"]["agreement_on_val"]
     assert Image.open("seen/00-val.png").width > 4 * 384
 
     assert adsight_train(["ablate", *QUICKLY]) == 0
     assert len(json.loads(capsys.readouterr().out)) == 7
+    assert adsight_train(["cross-validate", *QUICKLY]) == 0
+    assert json.loads(capsys.readouterr().out)["manifest"]["aesthetic"]["images"] == ADS
+
+
+def test_a_finished_run_is_not_passed_off_as_that_of_other_data_or_another_detector(capsys):
+    write_manifest()
+    assert adsight_train(["detector", *QUICKLY]) == 0
+    assert adsight_train(["saliency", *QUICKLY]) == 0
+    trained = Path("runs/compact/detector.safetensors").read_bytes()
+    assert adsight_train(["saliency", *QUICKLY, "--detector", "compact"]) == 2
+    assert "was made with other detector weights" in capsys.readouterr().err
+    Image.open("3.png").rotate(90).save("3.png")
+    assert adsight_train(["all", *QUICKLY, "--out", "mine"]) == 2
+    assert "was made with other data" in capsys.readouterr().err
+    assert not Path("mine").exists()
+    assert Path("runs/compact/detector.safetensors").read_bytes() == trained
+
+
+@pytest.mark.parametrize("model", [[], ["--model", "large"], ["--model", str(open_bundle().folder)]])
+@pytest.mark.parametrize("command", [["evaluate", "--record"], ["calibrate"]])
+def test_an_installed_bundle_is_never_changed(command, model, capsys):
+    assert adsight_train([*command, "--data", "ads.jsonl", *model]) == 2
+    assert "is an installed one" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -111,7 +131,7 @@ def test_compact_learns_from_a_teacher_and_is_exported_calibrated_and_evaluated(
         (["all", "--out", "mine"], {"visual_style": lambda _: None}, "no training image has a label for visual_style"),
         (["all", "--out", "mine"], {"gaze_map": lambda _: None}, "0 training images have gaze"),
         (["all", "--out", "."], {}, "is not empty"),
-        (["saliency", "--preset", "paper", "--teacher", "runs/large"], {}, "has no teacher"),
+        (["encoder", "--preset", "large"], {}, "only compact's is made"),
     ],
 )
 def test_what_is_lacking_is_said_before_anything_trains(command, labels, cause, capsys):

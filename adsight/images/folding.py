@@ -11,6 +11,7 @@ from PIL import Image
 from adsight.images.letterbox import PADDING_GREY, fitted_size, frame_of, letterbox
 
 TILE_FIELDS = 8
+MAX_TILES = 3
 # Neighbouring strips share at least this much of their length, so that a small element is whole in one of them.
 OVERLAP = 0.15
 LEAST_ZOOM = 1.25

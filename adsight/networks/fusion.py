@@ -41,9 +41,9 @@ class Fused(NamedTuple):
 
 
 class Fusion(nn.Module):
-    def __init__(self, map_side: int) -> None:
+    def __init__(self, map_side: int, heatmap_side: int | None = None) -> None:
         super().__init__()
-        self.side = map_side
+        self.side, self.heatmap_side = map_side, heatmap_side
 
     def forward(self, gaze: Tensor, cover: Tensor, detections: Tensor, given: Tensor, frame: Tensor) -> Fused:
         """`gaze` and `cover` are (B, M, M); `detections` and the caller's `given` are rows like `Detector`'s."""
@@ -64,6 +64,7 @@ class Fusion(nn.Module):
         on_brand = (gaze * union(brand_fade(confidence) * brand_weights)).sum(dim=(1, 2)).clamp(0, 1)[:, None]
         heatmap = without_padding(gaze, frame)
         captured = captured_share(heatmap, over_image(on_element * content_mask(frame, self.side), frame))
+        heatmap = without_padding(gaze, frame, self.heatmap_side) if self.heatmap_side else heatmap
 
         listed = (confidence >= LISTED_CONFIDENCE).to(gaze.dtype)
         pixel_boxes = to_image(boxes, frame) * listed[..., None]
@@ -154,19 +155,19 @@ def captured_share(heatmap: Tensor, on_element: Tensor) -> Tensor:
     return (focal * on_element.gather(1, cells)).sum(dim=1, keepdim=True) / gaze.sum(dim=1, keepdim=True)
 
 
-def without_padding(gaze: Tensor, frame: Tensor) -> Tensor:
+def without_padding(gaze: Tensor, frame: Tensor, new_side: int | None = None) -> Tensor:
     """Gaze on a grid that spans the image, summing to 1."""
-    stretched = over_image(gaze, frame)
+    stretched = over_image(gaze, frame, new_side)
     return stretched / stretched.sum(dim=(1, 2), keepdim=True)
 
 
-def over_image(maps: Tensor, frame: Tensor) -> Tensor:
-    """Resamples maps that are 0 in the canvas's padding to a grid of the same size that spans the image."""
+def over_image(maps: Tensor, frame: Tensor, new_side: int | None = None) -> Tensor:
+    """Resamples maps that are 0 in the canvas's padding to a grid that spans the image, by default of the same size."""
     side = maps.shape[1]
     centres = cell_centres(side, maps)
 
     def interpolation(start: Tensor, extent: Tensor, cover: Tensor) -> Tensor:
-        samples = start[:, None] + extent[:, None] * centres
+        samples = start[:, None] + extent[:, None] * cell_centres(new_side or side, maps)
         weights = (1 - (samples[:, :, None] - centres).abs() * side).relu()
         # A cell on the image's edge holds less gaze only because part of it is padding.
         return weights / (weights * cover[:, None]).sum(dim=2, keepdim=True)

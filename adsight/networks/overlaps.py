@@ -17,7 +17,8 @@ def box_area(boxes: Tensor) -> Tensor:
 def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
     """Intersection over union, shaped like `intersection`."""
     shared = intersection(first, second)
-    return shared / (box_area(first)[..., :, None] + 1e-9 + box_area(second)[..., None, :] - shared)
+    # The exporter would drop a tiny addend as if it were 0.
+    return shared / (box_area(first)[..., :, None] + box_area(second)[..., None, :] - shared).clamp(min=1e-9)
 
 
 def ramp(value: Tensor, start: float, end: float) -> Tensor:

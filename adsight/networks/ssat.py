@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from adsight.ensemble import Shapes
 from adsight.networks.fitted import FittedScores
+from adsight.networks.heads import HEAD_OUTPUTS, split_heads
 from adsight.networks.layers import as_in_imagenet, attention_bias, canvas_pixels, content_mask, conv_block
-from adsight.networks.verdict import VERDICT_FIELDS, split_verdict
 from adsight.vocabulary import LEARNT_SCORES, MEASURES, SCORE_RANGES
 
 DROPOUT = 0.2
@@ -24,7 +24,7 @@ class Ssat(nn.Module, ABC):
     quantiles: Tensor
     """Each of `SCORE_RANGES` over real ads, at every fifth percentile."""
     unlearnt: Tensor
-    """NaN for each field of the verdict that training had no labels for, and 0 for the rest."""
+    """NaN for each of `HEAD_OUTPUTS` that training had no labels for, and 0 for the rest."""
 
     def __init__(self, channels: tuple[int, int], encoder: "SocialEncoder", embedding_size: int) -> None:
         super().__init__()
@@ -32,21 +32,22 @@ class Ssat(nn.Module, ABC):
         self.projections = nn.ModuleList(nn.Conv2d(count, width, 1) for count in channels)
         self.encoder: nn.Module = encoder
         self.regression = _perceptron(2 * width, width, width, len(LEARNT_SCORES))
-        self.classification = _perceptron(2 * width, width, len(VERDICT_FIELDS) - len(LEARNT_SCORES))
+        self.classification = _perceptron(2 * width, width, len(HEAD_OUTPUTS) - len(LEARNT_SCORES))
         self.fitted = FittedScores(embedding_size)
         levels = torch.linspace(0, 1, 100 // PERCENTILE_STEP + 1)
         self.register_buffer(
             "quantiles", torch.stack([low + (high - low) * levels for low, high in SCORE_RANGES.values()])
         )
-        self.register_buffer("unlearnt", torch.zeros(len(VERDICT_FIELDS)))
+        self.register_buffer("unlearnt", torch.zeros(len(HEAD_OUTPUTS)))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         """Maps the step's inputs to its outputs, as `adsight.ensemble` lists them."""
         logits, embedding = self.judge(*inputs)
-        score_logits, attributes, rules = split_verdict(logits)
-        unlearnt_scores, _, unlearnt_rules = split_verdict(self.unlearnt)
+        score_logits, attributes, rules = split_heads(logits)
+        unlearnt_scores, _, unlearnt_rules = split_heads(self.unlearnt)
         shares = self.shares(score_logits).clamp(max=1) + unlearnt_scores
-        scores = {"brand_attention": inputs[-2][:, :1]}
+        *_, measures, _frame = inputs
+        scores = {"brand_attention": measured(measures, "on_brand")}
         for index, name in enumerate(LEARNT_SCORES):
             low, high = SCORE_RANGES[name]
             scores[name] = low + (high - low) * shares[:, index : index + 1]
@@ -60,8 +61,8 @@ class Ssat(nn.Module, ABC):
         )
 
     @abstractmethod
-    def judge(self, *inputs: Any) -> tuple[Tensor, Tensor]:
-        """The verdict's logits, and the embedding."""
+    def judge(self, *inputs: Any, **named: Any) -> tuple[Tensor, Tensor]:
+        """From the step's inputs: the logits of `HEAD_OUTPUTS`, and the embedding."""
 
     def shares(self, score_logits: Tensor) -> Tensor:
         """Eq. 4, with each score as a share of its range."""
@@ -100,8 +101,7 @@ class PaperSsat(Ssat):
         for name in self.RECTIFIED:  # A ReLU that starts below 0 never learns.
             self.regression[-1].get_parameter("bias").data[LEARNT_SCORES.index(name)] = SCORE_RANGES[name][1] / 2
 
-    def judge(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        canvas, attention_maps, _, frame = inputs
+    def judge(self, canvas: Tensor, attention_maps: Tensor, measures: Tensor, frame: Tensor) -> tuple[Tensor, Tensor]:
         attention_maps = functional.interpolate(attention_maps, (self.input_side,) * 2, mode="bilinear")
         image = self.image_branch(as_in_imagenet(canvas_pixels(canvas, self.input_side)))
         attention = self.attention_branch(attention_maps.sum(dim=1, keepdim=True).expand(-1, 3, -1, -1))
@@ -122,7 +122,7 @@ class PaperSsat(Ssat):
 class SharedSsat(Ssat):
     """The saliency encoder is the image branch, and the transformer corrects a linear reading of its mean features.
 
-    With a few hundred labels for each score, that reading is more accurate than a transformer alone.
+    With hundreds or a few thousand labels for each score, that reading is more accurate than a transformer alone.
     """
 
     feature_mean: Tensor
@@ -136,12 +136,13 @@ class SharedSsat(Ssat):
         self.feature_dropout = nn.Dropout2d(DROPOUT)
         self.register_buffer("feature_mean", torch.zeros(sum(channels)))
         self.register_buffer("feature_spread", torch.ones(sum(channels)))
-        self.shortcut = nn.Linear(sum(channels) + len(MEASURES), len(VERDICT_FIELDS))
-        # G keeps what the verdict needs. The features' main components keep the rest, for users' own models.
+        self.shortcut = nn.Linear(sum(channels) + len(MEASURES), len(HEAD_OUTPUTS))
+        # G keeps what the heads need. The features' main components keep the rest, for users' own models.
         self.components = nn.Linear(sum(channels), shapes.embedding_size // 2, bias=False).requires_grad_(False)
 
-    def judge(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        stage3, stage4, attention_maps, measures, frame = inputs
+    def judge(
+        self, stage3: Tensor, stage4: Tensor, attention_maps: Tensor, measures: Tensor, frame: Tensor
+    ) -> tuple[Tensor, Tensor]:
         channels = [stage3.shape[1], stage4.shape[1]]
         means, spreads = (each[:, None, None].split(channels) for each in (self.feature_mean, self.feature_spread))
         attention = self.attention_branch(attention_maps.sum(dim=1, keepdim=True))
@@ -154,6 +155,11 @@ class SharedSsat(Ssat):
             pooled = (mean_features(stage3, stage4, frame) - self.feature_mean) / self.feature_spread
             reading = self.shortcut(torch.cat([pooled, measures], dim=1))
             return reading + correction, torch.cat([summary, self.components(pooled)], dim=1)
+
+
+def measured(measures: Tensor, name: str) -> Tensor:
+    """(B, 1): one of fusion's `MEASURES`."""
+    return measures.narrow(1, MEASURES.index(name), 1)
 
 
 def mean_features(stage3: Tensor, stage4: Tensor, frame: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Derives the graph that runs from the one that is stored, without torch.
 
-A stored graph holds its weights in FP16 under their PyTorch names, each followed by a cast, and
-lists in its metadata the range of values that every int8 convolution reads.
+A stored graph holds its weights under their PyTorch names, each followed by a cast to FP32: in FP16, or in
+4 bits with a step for each group of a row. Its metadata lists the range of values that every int8 convolution reads.
 """
 
 import json
@@ -17,6 +17,8 @@ from adsight.runtimes.half_precision import in_half_precision
 
 RANGES_KEY = "int8_input_ranges"
 STORED_SUFFIX = ".fp16"
+INT4_SUFFIX, STEP_SUFFIX = ".int4", "_step"
+INT4_RANGE = (-8, 7)
 # AVX2 without VNNI adds pairs of products in 16 bits, which weights beyond 64 overflow.
 WEIGHT_LIMIT = 63
 LARGE_MATRIX = 2**19
@@ -26,11 +28,18 @@ Weights: TypeAlias = dict[str, NDArray[Any]]
 
 def stored_weights(model: onnx.ModelProto) -> Weights:
     """The learnt tensors in FP32, by their PyTorch names."""
-    return {
-        tensor.name.removesuffix(STORED_SUFFIX): numpy_helper.to_array(tensor).astype(np.float32)
-        for tensor in model.graph.initializer
-        if tensor.name.endswith(STORED_SUFFIX)
-    }
+    weights, integers = (
+        {
+            tensor.name.removesuffix(suffix): numpy_helper.to_array(tensor).astype(np.float32)
+            for tensor in model.graph.initializer
+            if tensor.name.endswith(suffix)
+        }
+        for suffix in (STORED_SUFFIX, INT4_SUFFIX)
+    )
+    for name, matrix in integers.items():
+        steps = weights[name + STEP_SUFFIX]
+        weights[name] = (matrix.reshape(*steps.shape, -1) * steps[..., None]).reshape(matrix.shape)
+    return weights
 
 
 def derive_graph(stored: Path, precision: str) -> bytes:

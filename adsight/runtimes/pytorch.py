@@ -13,10 +13,9 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from adsight.bundle import Bundle
 from adsight.ensemble import GPU_BATCHES, Step, Tensors, describe_steps, graph_steps
-from adsight.errors import AdsightError
 from adsight.networks.detector import Detector
 from adsight.networks.eager import call_module, run_module
-from adsight.networks.presets import find_preset
+from adsight.networks.presets import preset_of
 from adsight.networks.weights import load_weights
 from adsight.settings import Settings
 from adsight.steps.base import WANTED, Forward, Outcome, RunStep
@@ -83,10 +82,7 @@ class Served(nn.Module):
 
 
 def served_module(bundle: Bundle, step: Step, precision: str) -> Served:
-    preset = find_preset(bundle.preset)
-    if preset.shapes != bundle.shapes:
-        raise AdsightError(f"{bundle.id} has other sizes than the {preset.name} preset, so PyTorch cannot run it")
-    network = getattr(preset, step.name)().eval().requires_grad_(False)
+    network = getattr(preset_of(bundle), step.name)().eval().requires_grad_(False)
     load_weights(network, step.name, bundle.folder)
     if isinstance(network, Detector):
         network.fix_anchors(bundle.shapes.canvas_side)

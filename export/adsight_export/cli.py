@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from adsight.bundle import PRESET_NAMES, TOWER, open_bundle, preset_folder, shipped_presets, ships_whole
+from adsight.bundle import ENCODER, MANIFEST, PRESET_NAMES, open_bundle, preset_folder, shipped_presets, ships_whole
 from adsight.ensemble import GRAPH_STEPS
 from adsight.errors import AdsightError
 from adsight.images.sources import ImageFinder
@@ -13,12 +13,11 @@ from adsight.runtimes.precision import derive_graph
 from adsight.settings import PRECISIONS, Settings
 from adsight.system.command_line import add_settings_options, chosen_settings, run_command
 from adsight.triton.repository import write_repository
+from adsight_export import CALIBRATION_FOLDER
 from adsight_export.engines import cached_engines, check_compilation
 from adsight_export.gpu_repository import write_gpu_repository
+from adsight_export.heads import add_encoder, write_heads
 from adsight_export.staging import staged
-from adsight_export.tower import add_tower, write_heads
-
-CALIBRATION_FOLDER = "calibration"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     bundle = commands.add_parser("bundle", help="build a preset's bundle, from the shipped weights or from your own")
     bundle.add_argument("preset", choices=PRESET_NAMES, metavar="PRESET", help="one of: %(choices)s")
     bundle.add_argument(
-        "--tower", type=Path, metavar="DIR", help=f"for large: a copy of {TOWER} (default: download it)"
+        "--encoder", "--tower", type=Path, metavar="DIR", help=f"for large: a copy of {ENCODER} (default: download it)"
     )
     bundle.add_argument("--weights", type=Path, metavar="DIR", help="export a training run or a bundle through PyTorch")
     bundle.add_argument(
@@ -41,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     bundle.set_defaults(run=_bundle)
 
-    heads = commands.add_parser("heads", help="write a large bundle without its tower, as the package ships it")
+    heads = commands.add_parser("heads", help="write a large bundle without its encoder, as the package ships it")
     heads.add_argument("bundle", type=Path, metavar="BUNDLE")
     heads.add_argument("--out", type=Path, required=True, metavar="DIR")
     heads.set_defaults(run=_heads)
@@ -75,8 +74,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _bundle(arguments: argparse.Namespace) -> None:
     preset, weights = arguments.preset, arguments.weights
-    if (arguments.ads and not weights) or (arguments.tower and (weights or ships_whole(preset))):
-        raise AdsightError("--ads goes with --weights, and --tower with the shipped heads of large")
+    if (arguments.ads and not weights) or (arguments.encoder and (weights or ships_whole(preset))):
+        raise AdsightError("--ads goes with --weights, and --encoder with the shipped heads of large")
     if not weights and preset not in shipped_presets():
         raise AdsightError(f"{preset} ships no weights; give --weights a run of `adsight-train`")
     completes_preset = not (weights or arguments.out or ships_whole(preset))
@@ -89,16 +88,18 @@ def _bundle(arguments: argparse.Namespace) -> None:
 
 def _fill(folder: Path, arguments: argparse.Namespace) -> None:
     if arguments.weights:
-        from adsight.networks.presets import find_preset
+        from adsight.networks.presets import find_preset, preset_of
         from adsight_export.bundles import build_bundle
 
         paths = arguments.ads or [str(arguments.weights / CALIBRATION_FOLDER)]
         ads = [ad for path in paths for ad in ImageFinder().expand(path)]
-        print(*build_bundle(find_preset(arguments.preset), arguments.weights, ads, folder), sep="\n")
+        stored = open_bundle(arguments.weights.resolve()) if (arguments.weights / MANIFEST).exists() else None
+        preset = preset_of(stored) if stored and stored.preset == arguments.preset else find_preset(arguments.preset)
+        print(*build_bundle(preset, arguments.weights, ads, folder), sep="\n")
     elif ships_whole(arguments.preset):
         shutil.copytree(open_bundle(arguments.preset).folder, folder, dirs_exist_ok=True)
     else:
-        add_tower(arguments.preset, arguments.tower, folder)
+        add_encoder(arguments.preset, arguments.encoder, folder)
 
 
 def _heads(arguments: argparse.Namespace) -> None:

@@ -13,9 +13,9 @@ from torch import nn
 
 from adsight.ensemble import Step, Tensors
 from adsight.errors import AdsightError
-from adsight.runtimes.precision import RANGES_KEY, STORED_SUFFIX
+from adsight.runtimes.precision import INT4_SUFFIX, RANGES_KEY, STEP_SUFFIX, STORED_SUFFIX
 
-OPSET = 18
+OPSET = 21
 
 
 def export_graph(network: nn.Module, step: Step, sample: Tensors, ranges: dict[str, list[float]]) -> onnx.ModelProto:
@@ -68,10 +68,26 @@ def _attach_weights(graph: onnx.GraphProto, learnt: dict[str, np.ndarray]) -> No
     for value in [value for value in graph.input if value.name in learnt]:
         graph.input.remove(value)
     for name, values in learnt.items():
+        if name + STEP_SUFFIX in learnt:
+            _attach_in_4_bits(graph, name, values, learnt[name + STEP_SUFFIX])
+    for name, values in learnt.items():
+        if name + STEP_SUFFIX in learnt:
+            continue
         if np.abs(values).max() > np.finfo(np.float16).max:
             raise AdsightError(f"weight {name} does not fit in FP16")
         graph.initializer.append(numpy_helper.from_array(values.astype(np.float16), name + STORED_SUFFIX))
         graph.node.insert(0, helper.make_node("Cast", [name + STORED_SUFFIX], [name], to=onnx.TensorProto.FLOAT))
+
+
+def _attach_in_4_bits(graph: onnx.GraphProto, name: str, matrix: np.ndarray, steps: np.ndarray) -> None:
+    group = matrix.shape[1] // steps.shape[1]
+    exact = matrix / steps.repeat(group, axis=1)
+    integers = exact.round().astype(helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4))
+    if np.abs(integers.astype(np.float32) - exact).max() > 0.01:
+        raise AdsightError(f"weight {name} does not lie on its 4-bit grid")
+    graph.initializer.append(numpy_helper.from_array(integers, name + INT4_SUFFIX))
+    inputs = [name + INT4_SUFFIX, name + STEP_SUFFIX]
+    graph.node.insert(0, helper.make_node("DequantizeLinear", inputs, [name], axis=1, block_size=group))
 
 
 def _strip_provenance(graph: onnx.GraphProto) -> None:

@@ -11,9 +11,11 @@ from adsight_training.align import REWARDS
 
 TRAINING = {
     "detector": "train YOLOv8 on element boxes",
-    "saliency": "train the U-Net on eye tracking",
-    "ssat": "train the scores, attributes and rules, after the other two",
-    "all": "train those three in turn, then export and calibrate the bundle",
+    "encoder": "make compact's small encoder anew; without this, the shipped one is used",
+    "saliency": "train the U-Net on eye tracking, after the detector",
+    "ssat": "train the scores, attributes and rules, after the U-Net",
+    "all": "train the detector, the U-Net and SSAT in turn, then export and calibrate the bundle",
+    "cross-validate": "train SSAT five times, and print its SRCC on the fifth of train that each has not seen",
     "ablate": "train SSAT without each of its parts, and print what that costs on val",
 }
 
@@ -45,14 +47,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         for option in ("--steps", "--batch-size", "--threads"):
             command.add_argument(option, type=positive_integer, metavar="N")
         command.add_argument("--seed", type=int, metavar="N")
-        if name == "ablate":
-            command.set_defaults(run=_later("ablate"), start_from=None, teacher=None)
-            continue
-        command.add_argument("--start-from", metavar="M", help="a preset or a bundle whose weights to train further")
-        command.add_argument(
-            "--teacher", type=Path, metavar="DIR", help="a run of large, with a detector and a U-Net, to learn from"
+        function = {"all": "train_all", "cross-validate": "cross_validate", "ablate": "ablate"}.get(
+            name, "train_network"
         )
-        command.set_defaults(run=_later("train_all" if name == "all" else "train_network"))
+        command.set_defaults(run=_later(function), start_from=None, detector=None)
+        if name in ("detector", "saliency", "ssat", "all"):
+            command.add_argument(
+                "--start-from", metavar="M", help="a preset or a bundle whose weights to train further"
+            )
+        if name in ("saliency", "ssat", "all"):
+            command.add_argument("--detector", metavar="M", help="keep the detector of this preset, bundle or run")
         if name == "all":
             command.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the bundle")
 
@@ -66,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "evaluate", parents=[shared], help="print a bundle's agreement with the labels as JSON"
     )
     evaluate.add_argument("--split", choices=("val", "holdout"), default="val", help="default: %(default)s")
-    evaluate.add_argument("--record", action="store_true", help="also store the figures in the bundle's bundle.json")
+    evaluate.add_argument("--record", action="store_true", help="also store the figures in the bundle's folder")
     evaluate.add_argument("--ocr", action="store_true", help="read the ads' text, to assess copywriting_tone too")
     evaluate.add_argument("--pictures", type=Path, metavar="DIR", help="also draw Grad-CAM and attention rollout there")
     evaluate.add_argument("--a3-only", action="store_true", help="only A³-Bench, with the time for each ad")

@@ -8,24 +8,23 @@ from pathlib import Path
 import torch
 
 from adsight import Explain, Scorer
-from adsight.bundle import PRESET_NAMES, open_bundle
+from adsight.bundle import EVALUATION_FILE, PRESET_NAMES, open_bundle, preset_folder, shipped_presets
 from adsight.errors import AdsightError
 from adsight.networks.presets import find_preset
 from adsight.results import expect_result
 from adsight.settings import Settings
 from adsight.system.command_line import chosen_settings
-from adsight_export.bundles import build_bundle
-from adsight_export.cli import CALIBRATION_FOLDER
+from adsight.system.files import atomic_write
 from adsight_export.staging import staged
 from adsight_training.data.examples import Example, in_split
 from adsight_training.data.manifest import load_examples, product_pictures
 from adsight_training.data.text_boxes import with_text_boxes
-from adsight_training.evaluation import ablations, whole
+from adsight_training.evaluation import ablations, cross_validation, whole
 from adsight_training.evaluation.a3_bench import Judgement, a3_bench, is_benched
 from adsight_training.evaluation.bootstrap import Figures
 from adsight_training.evaluation.pictures import write_pictures
 from adsight_training.norms import calibration
-from adsight_training.recipes import RECIPES, check_labels
+from adsight_training.recipes import RECIPES, train_bundle
 from adsight_training.run import Run
 
 
@@ -36,21 +35,13 @@ def train_network(arguments: argparse.Namespace) -> None:
 def train_all(arguments: argparse.Namespace) -> None:
     run = _run(arguments)
     with staged(arguments.out) as folder:
-        check_labels(run)
-        for recipe in RECIPES.values():
-            recipe(run)
-        ads = sorted(map(str, (run.folder / CALIBRATION_FOLDER).iterdir()))
-        build_bundle(run.preset, run.folder, ads, folder)
-        calibration.calibrate(open_bundle(folder), run.examples, Settings(str(folder), threads=arguments.threads))
+        train_bundle(run, folder, arguments.threads)
     print(f"{open_bundle(arguments.out.resolve()).id} is in {arguments.out}")
 
 
 def calibrate(arguments: argparse.Namespace) -> None:
     settings = Settings(**chosen_settings(arguments))
-    if settings.model in PRESET_NAMES:
-        raise AdsightError(
-            "calibrating changes a bundle; give --model a folder, such as one from `adsight-export bundle`"
-        )
+    _check_own_bundle(settings.model, "calibrating")
     examples = in_split(load_examples(arguments.data), "train", "holdout")
     print(f"{calibration.calibrate(open_bundle(settings.model), examples, settings).id} is in {settings.model}")
 
@@ -58,6 +49,8 @@ def calibrate(arguments: argparse.Namespace) -> None:
 def evaluate(arguments: argparse.Namespace) -> None:
     if arguments.record and arguments.split != "val":
         raise AdsightError("--record stores figures for val only")
+    if arguments.record:
+        _check_own_bundle(Settings(**chosen_settings(arguments)).model, "--record")
     examples = load_examples(arguments.data)
     if arguments.a3_only or arguments.critic:
         print(json.dumps({"split": arguments.split, **_a3_bench_alone(arguments, examples)}, indent=2))
@@ -72,9 +65,12 @@ def evaluate(arguments: argparse.Namespace) -> None:
         figures = whole.evaluate(
             scorer, measured, training, product_pictures(arguments.data), arguments.cache, arguments.ocr
         )
+    report = json.dumps({"model": scorer.model_id, "split": arguments.split, **figures}, indent=2)
     if arguments.record:
         scorer.bundle.record_evidence(scorer.bundle.evidence() | whole.evidence(training, figures))
-    print(json.dumps({"model": scorer.model_id, "split": arguments.split, **figures}, indent=2), flush=True)
+        with atomic_write(scorer.bundle.folder / EVALUATION_FILE) as partial:
+            partial.write_text(report + "\n")
+    print(report, flush=True)
     if arguments.pictures:
         write_pictures(scorer.bundle, [example for example in measured if example.is_ad], arguments.pictures)
 
@@ -103,6 +99,19 @@ def ablate(arguments: argparse.Namespace) -> None:
     print(json.dumps(ablations.ablate(_run(arguments)), indent=2))
 
 
+def cross_validate(arguments: argparse.Namespace) -> None:
+    print(json.dumps(cross_validation.cross_validate(_run(arguments)), indent=2))
+
+
+def _check_own_bundle(model: str, action: str) -> None:
+    """The package's bundles, and the `large` that is built from them, belong to every program that uses them."""
+    if model in PRESET_NAMES or Path(model).resolve() in {preset_folder(name).resolve() for name in shipped_presets()}:
+        raise AdsightError(
+            f"{action} changes a bundle, and {model} is an installed one; "
+            "give --model a folder, such as one from `adsight-export bundle --out`"
+        )
+
+
 def _run(arguments: argparse.Namespace) -> Run:
     if arguments.threads:
         torch.set_num_threads(arguments.threads)
@@ -113,7 +122,10 @@ def _run(arguments: argparse.Namespace) -> Run:
         arguments.run_folder or Path("runs", arguments.preset),
         arguments.cache,
         arguments.device,
-        arguments.teacher,
         arguments.start_from,
+        arguments.detector
+        and (
+            open_bundle(arguments.detector).folder if arguments.detector in PRESET_NAMES else Path(arguments.detector)
+        ),
         {name: value for name, value in options.items() if value is not None},
     )

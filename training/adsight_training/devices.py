@@ -14,12 +14,27 @@ def device_of(network: nn.Module) -> torch.device:
 
 def mixed_precision(network: nn.Module) -> torch.autocast:
     """bfloat16 on processors that have it, where it more than doubles the rate."""
-    kind = device_of(network).type
-    native = torch.cuda.is_bf16_supported() if kind == "cuda" else torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(kind, torch.bfloat16, enabled=native)
+    return torch.autocast(device_of(network).type, torch.bfloat16, enabled=_has_bfloat16(network))
+
+
+def with_fast_matrices(network: nn.Module) -> nn.Module:
+    """Casts frozen linear layers once, where `mixed_precision` would cast them at every call."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear) and not layer.weight.requires_grad and _has_bfloat16(network):
+            layer.weight.data = layer.weight.data.bfloat16()
+    return network
+
+
+def _has_bfloat16(network: nn.Module) -> bool:
+    on_gpu = device_of(network).type == "cuda"
+    return torch.cuda.is_bf16_supported() if on_gpu else torch.cpu._is_avx512_bf16_supported()
 
 
 def batch_for(network: nn.Module, rows: Sequence[Any]) -> Tensor:
     """Stacks arrays or tensors on the network's device, with any kind of float as FP32."""
     batch = torch.stack([*rows]) if isinstance(rows[0], Tensor) else torch.from_numpy(np.stack(rows))
     return batch.to(device_of(network), torch.float32 if batch.is_floating_point() else None)
+
+
+def batch_by_name(network: nn.Module, rows: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
+    return {name: batch_for(network, [row[name] for row in rows]) for name in rows[0]}

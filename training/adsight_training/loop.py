@@ -3,11 +3,10 @@
 import copy
 import math
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -17,9 +16,11 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from tqdm import tqdm
 
 from adsight.errors import AdsightError
+from adsight.system.files import atomic_write
 
 Network = TypeVar("Network", bound=nn.Module)
-Item = TypeVar("Item")
+Provenance: TypeAlias = dict[str, str]
+"""What a network is made from, besides its schedule. A checkpoint resumes only a run with the same."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,6 @@ class Schedule:
     weight_decay: float
     validate_every: int
     seed: int = 0
-    head_rate: float = 1
-    """New layers on top of a pretrained encoder learn at this multiple of the rate."""
     patience: int | None = None
     """Early stopping: the run ends after this many validations in a row without a new best."""
     annealed: bool = True
@@ -52,40 +51,30 @@ class Task(Generic[Network]):
 
 def adamw(network: nn.Module, schedule: Schedule) -> torch.optim.AdamW:
     """AdamW that spares biases and norms from decay."""
-    groups: dict[tuple[float, float], list[Tensor]] = defaultdict(list)
-    for name, parameter in network.named_parameters():
-        if parameter.requires_grad:
-            rate = schedule.learning_rate * (1 if name.startswith("encoder.") else schedule.head_rate)
-            groups[rate, schedule.weight_decay * (parameter.ndim > 1)].append(parameter)
-    return torch.optim.AdamW(
-        [{"params": parameters, "lr": rate, "weight_decay": decay} for (rate, decay), parameters in groups.items()],
-        fused=True,
-    )
+    matrices, vectors = matrices_and_vectors(network)
+    groups = [{"params": matrices, "weight_decay": schedule.weight_decay}, {"params": vectors, "weight_decay": 0}]
+    return torch.optim.AdamW(groups, schedule.learning_rate, fused=True)
 
 
-def draw_from_pools(pools: Sequence[tuple[Sequence[Item], float]], rng: np.random.Generator, count: int) -> list[Item]:
-    """Random items, with each pool's number as near its share as can be. Empty pools are passed over."""
-    filled = [(items, share) for items, share in pools if len(items)]
-    bounds = np.cumsum([share for _, share in filled])
-    places = np.searchsorted(bounds / bounds[-1], (np.arange(count) + rng.random()) / count)
-    return [filled[place][0][rng.integers(len(filled[place][0]))] for place in places]
+def matrices_and_vectors(network: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
+    """Of the parameters that are not frozen."""
+    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    return [each for each in trained if each.ndim > 1], [each for each in trained if each.ndim <= 1]
 
 
-def train(task: Task[Network], schedule: Schedule, weights: Path) -> None:
+def train(task: Task[Network], schedule: Schedule, weights: Path, provenance: Provenance) -> None:
     """Trains, or resumes from the checkpoint beside `weights`, and writes the best weights there."""
-    checkpoint = weights.with_suffix(".checkpoint")
+    checkpoint, provenance = weights.with_suffix(".checkpoint"), provenance | {"settings": repr(schedule)}
     averaged = copy.deepcopy(task.network).eval()
     parts: dict[str, Any] = {"network": task.network, "averaged": averaged, "optimiser": task.optimiser}
     done, best, best_step = 0, -math.inf, 0
     if checkpoint.exists():
         saved = torch.load(checkpoint, map_location="cpu")
-        if saved["schedule"] != asdict(schedule):
-            raise AdsightError(f"{checkpoint} was made with {saved['schedule']}; repeat those or use another --run")
+        _check_provenance(checkpoint, saved.get("provenance", {}), provenance)
         for name, part in parts.items():
             part.load_state_dict(saved[name])
         done, best, best_step = saved["done"], saved["best"], saved["best_step"]
 
-    weights.parent.mkdir(parents=True, exist_ok=True)
     progress = tqdm(range(done, schedule.steps), weights.stem, schedule.steps, initial=done, mininterval=5)
     for step in progress:
         if schedule.patience and step >= best_step + schedule.patience * schedule.validate_every:
@@ -98,19 +87,28 @@ def train(task: Task[Network], schedule: Schedule, weights: Path) -> None:
         with torch.no_grad():
             quality = task.validate(averaged)
         progress.write(f"{weights.stem}: step {step + 1}, holdout {quality:.4f}", sys.stderr)
-        partial = weights.with_suffix(".partial")
         if quality >= best:
             best, best_step = quality, step + 1
             save_weights(task.weights(averaged.state_dict()), weights)
         state = {name: part.state_dict() for name, part in parts.items()}
         progress_made = {"done": step + 1, "best": best, "best_step": best_step}
-        torch.save({**state, "schedule": asdict(schedule), **progress_made}, partial)
-        partial.replace(checkpoint)
+        with atomic_write(checkpoint) as partial:
+            torch.save({**state, "provenance": provenance, **progress_made}, partial)
 
 
 def save_weights(state: dict[str, Tensor], path: Path) -> None:
-    save_file({name: value.contiguous() for name, value in state.items()}, partial := path.with_suffix(".partial"))
-    partial.replace(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as partial:
+        save_file({name: value.contiguous() for name, value in state.items()}, partial)
+
+
+def _check_provenance(checkpoint: Path, saved: Provenance, given: Provenance) -> None:
+    for what, value in given.items():
+        if saved.get(what) != value:
+            raise AdsightError(
+                f"{checkpoint} was made with other {what} ({saved.get(what, 'unknown')}, not {value}); "
+                "use another --run, or delete the checkpoint to train anew"
+            )
 
 
 def _take_step(task: Task[Network], schedule: Schedule, step: int) -> float:
@@ -132,7 +130,10 @@ def _take_step(task: Task[Network], schedule: Schedule, step: int) -> float:
 
 
 def _average(averaged: nn.Module, network: nn.Module, decay: float) -> None:
+    """Of what training changes: buffers, and the parameters that are not frozen."""
+    frozen = {name for name, parameter in network.named_parameters() if not parameter.requires_grad}
     old, new = (
-        [value for value in each.state_dict().values() if value.is_floating_point()] for each in (averaged, network)
+        [value for name, value in each.state_dict().items() if value.is_floating_point() and name not in frozen]
+        for each in (averaged, network)
     )
     get_ema_multi_avg_fn(decay)(old, new, None)

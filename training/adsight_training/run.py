@@ -7,17 +7,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
 
 from adsight.bundle import open_bundle
 from adsight.errors import AdsightError
-from adsight.networks.presets import LARGE, Preset
+from adsight.networks.encoder import EncoderSize, pretrained_encoder
+from adsight.networks.presets import Preset
 from adsight.networks.weights import load_weights
+from adsight_training.data.cache import weights_digest
 from adsight_training.data.examples import Example, in_split
-from adsight_training.data.manifest import load_examples
+from adsight_training.data.manifest import data_digest, load_examples
 from adsight_training.data.text_boxes import with_text_boxes
-from adsight_training.loop import Network, Schedule
+from adsight_training.loop import Network, Provenance, Schedule
 from adsight_training.schedules import schedule_for
-from adsight_training.teacher.teacher import Teacher
+
+_NEEDS: dict[str, tuple[str, Callable[[Example], object]]] = {
+    "detector": ("element boxes", lambda example: example.boxes),
+    "encoder": ("is_ad", lambda example: example.is_ad),
+    "saliency": ("gaze", lambda example: example.is_ad and example.has_gaze),
+    "ssat": ("a score", lambda example: example.is_ad and (example.scores or example.liking_forecast is not None)),
+}
 
 
 @dataclass
@@ -27,17 +37,13 @@ class Run:
     folder: Path
     cache: Path
     device: str = "cpu"
-    teacher_folder: Path | None = None
-    """A run of `large` with a detector and a U-Net."""
     start_from: str | None = None
+    detector_from: Path | None = None
+    """A run or a bundle whose detector is kept as it is."""
     overrides: dict[str, int] = field(default_factory=dict)
     """Fields of the schedules."""
 
     def __post_init__(self) -> None:
-        if self.teacher_folder and self.preset.follows_the_paper:
-            raise AdsightError("the paper's recipe has no teacher; leave out --teacher")
-        if self.teacher_folder and self.teacher_folder.resolve() == self.folder.resolve():
-            raise AdsightError("--teacher and --run must be different folders")
         if self.device == "cuda" and not torch.cuda.is_available():
             raise AdsightError("--device cuda: PyTorch sees no GPU")
 
@@ -46,15 +52,13 @@ class Run:
         """Never those of val."""
         return with_text_boxes(in_split(load_examples(self.data), "train", "holdout"), self.cache)
 
-    @functools.cached_property
-    def teacher(self) -> Teacher | None:
-        if not self.teacher_folder:
-            return None
-        saliency = self.loaded(LARGE.saliency(), "saliency", self.teacher_folder)
-        return Teacher(saliency, LARGE.shapes.canvas_side, in_split(self.examples, "train"), self.cache)
+    @property
+    def detector_folder(self) -> Path:
+        return self.detector_from or self.folder
 
-    def having(self, what: str, label: Callable[[Example], object]) -> tuple[list[Example], list[Example]]:
-        """The train and holdout examples with a label."""
+    def labelled_for(self, step: str) -> tuple[list[Example], list[Example]]:
+        """The train and holdout examples that have what a network needs."""
+        what, label = _NEEDS[step]
         chosen = [example for example in self.examples if label(example)]
         training, holdout = in_split(chosen, "train"), in_split(chosen, "holdout")
         if not (training and holdout):
@@ -63,13 +67,31 @@ class Run:
 
     def schedule(self, step: str, image_count: int) -> Schedule:
         """Also seeds the weights of networks that are made next."""
-        schedule = schedule_for(self.preset, step, self.teacher_folder is not None, image_count)
-        schedule = dataclasses.replace(schedule, **self.overrides)  # type: ignore[arg-type]
+        schedule = dataclasses.replace(schedule_for(self.preset, step, image_count), **self.overrides)  # type: ignore[arg-type]
         torch.manual_seed(schedule.seed)
         return schedule
 
-    def started(self, network: Network, step: str, otherwise: Path | None = None) -> Network:
-        return self.loaded(network, step, open_bundle(self.start_from).folder if self.start_from else otherwise)
+    def provenance(self, **upstream: nn.Module) -> Provenance:
+        """`upstream` has each trained network that this one reads."""
+        return {
+            "data": self._data_digest,
+            "preset": self.preset.name,
+            "starting weights": open_bundle(self.start_from).id if self.start_from else "none",
+            **{f"{step} weights": weights_digest(network) for step, network in upstream.items()},
+        }
+
+    def encoder_weights(self) -> dict[str, Tensor]:
+        """The hub's for `large`. For `compact`, what `adsight-train encoder` left in this run, or else the shipped."""
+        if self.preset.encoder == EncoderSize():
+            return pretrained_encoder().state_dict()
+        if self.weights_path("encoder").exists():
+            return load_file(self.weights_path("encoder"))
+        return (
+            self.loaded(self.preset.saliency(), "saliency", open_bundle().folder).get_submodule("encoder").state_dict()
+        )
+
+    def started(self, network: Network, step: str) -> Network:
+        return self.loaded(network, step, open_bundle(self.start_from).folder if self.start_from else None)
 
     def loaded(self, network: Network, step: str, folder: Path | None) -> Network:
         if folder:
@@ -78,3 +100,7 @@ class Run:
 
     def weights_path(self, step: str) -> Path:
         return self.folder / f"{step}.safetensors"
+
+    @functools.cached_property
+    def _data_digest(self) -> str:
+        return data_digest(self.data, self.examples)

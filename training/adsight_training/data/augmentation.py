@@ -1,4 +1,4 @@
-"""Random views of an image: crops, flips, colour changes and the wear of re-encoding."""
+"""Random views of an image: crops, flips, colour changes and re-encoding."""
 
 import io
 from dataclasses import dataclass
@@ -37,10 +37,10 @@ class Crop:
         cut = image.resize(size or (max(1, round(width)), max(1, round(height))), Image.Resampling.BICUBIC, window)
         return ImageOps.mirror(cut) if self.flipped else cut
 
-    def of_boxes(self, boxes: Boxes) -> Boxes:
+    def of_boxes(self, boxes: Boxes, least_visible: float = MIN_VISIBLE_SHARE) -> Boxes:
         moved = (boxes.xyxy - [self.left, self.top] * 2) / ([self.width, self.height] * 2)
         visible = moved.clip(0, 1)
-        kept = area(visible) > MIN_VISIBLE_SHARE * area(moved)
+        kept = area(visible) > least_visible * area(moved)
         if self.flipped:
             visible = visible[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [1, 0, 1, 0]
         return Boxes.of(visible, boxes.kinds)[kept]
@@ -64,7 +64,7 @@ def recoloured(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     return Image.merge("RGB", [channels[index] for index in rng.permutation(3)])
 
 
-def worn(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+def resaved(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     """The image after an ordinary resize and save."""
     scale = rng.uniform(0.8, 1.6)
     size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from adsight.images.letterbox import to_canvas
 from adsight.vocabulary import KINDS
 
 
@@ -38,6 +39,10 @@ class Boxes:
 
     def in_pixels(self, size: tuple[int, int]) -> NDArray[np.int64]:
         return (self.xyxy * np.tile(size, 2)).round().astype(np.int64)
+
+    def letterboxed(self, frame: NDArray[np.float32]) -> "Boxes":
+        """In fractions of the canvas."""
+        return Boxes.of(to_canvas(self.xyxy * np.tile(frame[4:], 2), frame), self.kinds)
 
     def mask(self, size: tuple[int, int]) -> NDArray[np.bool_]:
         """Rows by columns: whether each pixel of an image of `size` lies in any box."""

@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from adsight.images.folding import fold
 from adsight.images.geometry import area, share_inside
-from adsight.images.letterbox import letterbox, to_canvas
+from adsight.images.letterbox import frame_of
 from adsight_training.data.augmentation import Crop
 from adsight_training.data.boxes import Boxes
 
 MIN_BOX_PIXELS = 3
+MIN_SHARE_IN_STRIP = 0.15
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,15 @@ class Labelled:
             patches.append(element_first.cropped(Crop(left, top, right - left, bottom - top)))
         return patches
 
-    def on_canvas(self, side: int) -> tuple[NDArray[np.uint8], Boxes]:
-        canvas, frame = letterbox(self.image, side)
-        boxes = Boxes.of(to_canvas(self.boxes.xyxy * np.tile(self.image.size, 2), frame), self.boxes.kinds)
+    def letterboxed_boxes(self, side: int) -> Boxes:
+        return self.boxes.letterboxed(frame_of(self.image.size, side))
+
+    def on_canvas(self, side: int, max_tiles: int) -> tuple[NDArray[np.uint8], Boxes]:
+        """The folded canvas, on which each strip has its own part of a box."""
+        canvas, tiles = fold(self.image, side, max_tiles)
+        whole, parts = self.letterboxed_boxes(side), []
+        for window, place in np.unique(tiles, axis=0).reshape(-1, 2, 2, 2):
+            part = Crop(*window[0], *window[1] - window[0]).of_boxes(whole, MIN_SHARE_IN_STRIP)
+            parts.append(Boxes.of(place[0] + part.xyxy.reshape(-1, 2, 2) * (place[1] - place[0]), part.kinds))
+        boxes = Boxes.joined(parts)
         return canvas, boxes[(boxes.xyxy[:, 2:] - boxes.xyxy[:, :2]).min(axis=1) * side >= MIN_BOX_PIXELS]

@@ -3,9 +3,10 @@
 import codecs
 import csv
 import difflib
+import hashlib
 import json
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,23 @@ from adsight.errors import AdsightError
 from adsight.vocabulary import ATTRIBUTE_LABELS, KINDS, LEARNT_SCORES, RATINGS, RULES, SCORE_RANGES, SOCIAL_WEIGHTS
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.examples import UNKNOWN, Example, Split
+from adsight_training.data.gaze_offset import with_gaze_raised
 
 LIKING_RANGE = (1, 7)
+# By source: how far below its targets a tracker reported gaze, as a share of the height.
+GAZE_OFFSETS = {"saleci": 0.02}
 _KEYS = {
     *("file", "split", "group", "source", "industry", "is_ad", "human", "model_labelled"),
-    *(*LEARNT_SCORES, "liking", *ATTRIBUTE_LABELS, "failed_rules", "rationales", "elements", "text_boxes"),
+    *(
+        *LEARNT_SCORES,
+        "liking",
+        "liking_forecast",
+        *ATTRIBUTE_LABELS,
+        "failed_rules",
+        "rationales",
+        "elements",
+        "text_boxes",
+    ),
     *("gaze_map", "fixations", "scanpaths"),
 }
 
@@ -28,12 +41,29 @@ _KEYS = {
 def load_examples(data: Path) -> list[Example]:
     if not data.is_dir():
         return [*_read_manifest(data)]
-    photos, scanpaths = data / "memorability/memorability.csv", data / "scanpaths/scanpaths.jsonl"
+    ads, photos, scanpaths = _label_files(data)
     return [
-        *_read_manifest(data / "ads/ads.jsonl"),
+        *_read_manifest(ads),
         *(_read_memorability(photos) if photos.exists() else ()),
         *(_read_manifest(scanpaths, source="scanpaths", is_ad=False) if scanpaths.exists() else ()),
     ]
+
+
+def data_digest(data: Path, examples: Iterable[Example]) -> str:
+    """Changes with any label, and with any pixel of `examples`. Where the files lie does not matter."""
+    labels = _label_files(data) if data.is_dir() else [data]
+    pictures = [path for example in examples for path in (example.path, example.gaze_map) if path]
+    digest = hashlib.sha256()
+    for path in filter(Path.exists, (*labels, *pictures, *product_pictures(data))):
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()[:16]
+
+
+def _label_files(folder: Path) -> list[Path]:
+    """Of the ads, which may have either of two names; the memorability photos; and the scanpath photos."""
+    names = [folder / "ads/manifest.jsonl", folder / "ads/ads.jsonl"]
+    ads = next(filter(Path.exists, names), names[0])
+    return [ads, folder / "memorability/memorability.csv", folder / "scanpaths/scanpaths.jsonl"]
 
 
 def product_pictures(data: Path) -> list[Path]:
@@ -75,13 +105,16 @@ def _example(row: dict[str, Any], folder: Path) -> Example:
         attributes.setdefault("social_type", next((kind for kind in SOCIAL_WEIGHTS if boxes.are(kind).any()), "none"))
     scanpaths = tuple(np.array(path, np.float32)[:, :2].clip(0, 1) for path in labels.get("scanpaths", ()))
     fixations = _fractions(labels["fixations"], 2, "fixations") if labels.get("fixations") else None
-    return Example(
+    group = str(labels.get("group", labels["file"]))
+    example = Example(
         _file(folder, labels["file"]),
         str(labels.get("source", "manifest")),
-        _split(labels.get("split", "train"), str(labels.get("group", labels["file"]))),
+        _split(labels.get("split", "train"), group),
+        group=group,
         is_ad=_one_of((True, False), labels.get("is_ad", True), "is_ad"),
         industry=str(labels.get("industry", UNKNOWN)),
         scores=_scores(labels),
+        liking_forecast=_as_intent(labels, "liking_forecast") if "liking_forecast" in labels else None,
         attributes=attributes,
         failed_rules=frozenset(_one_of(RULES, rule, "a failed rule") for rule in labels["failed_rules"])
         if "failed_rules" in labels
@@ -93,16 +126,19 @@ def _example(row: dict[str, Any], folder: Path) -> Example:
         label_text_boxes=Boxes.all_of_kind("text", labels["text_boxes"]) if "text_boxes" in labels else None,
         scanpaths=scanpaths,
     )
+    return with_gaze_raised(example, GAZE_OFFSETS[example.source]) if example.source in GAZE_OFFSETS else example
 
 
 def _scores(labels: dict[str, Any]) -> dict[str, float]:
     scores = {name: _within(SCORE_RANGES[name], labels[name], name) for name in LEARNT_SCORES if name in labels}
     if "liking" in labels:
-        liking = _within(LIKING_RANGE, labels["liking"], "liking")
-        scores.setdefault(
-            "conversion_intent", float(np.interp(liking, LIKING_RANGE, SCORE_RANGES["conversion_intent"]))
-        )
+        scores.setdefault("conversion_intent", _as_intent(labels, "liking"))
     return scores
+
+
+def _as_intent(labels: dict[str, Any], name: str) -> float:
+    liking = _within(LIKING_RANGE, labels[name], name)
+    return float(np.interp(liking, LIKING_RANGE, SCORE_RANGES["conversion_intent"]))
 
 
 def _rationales(texts: dict[str, str | None]) -> dict[str, str]:
@@ -156,4 +192,4 @@ def _read_memorability(path: Path) -> Iterator[Example]:
         # Photos of one concept look alike and score alike, so they stay on one side of the split.
         split = _split(row["split"], row["concept"])
         scores = {"memory": SCORE_RANGES["memory"][1] * float(row["memorability"])}
-        yield Example(path.parent / row["file"], "memorability", split, is_ad=False, scores=scores)
+        yield Example(path.parent / row["file"], "memorability", split, False, row["concept"], scores=scores)

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from adsight.images.decoding import decode
 from adsight.images.geometry import share_inside
 from adsight.screen.ocr import OCR_SIDE, find_lines, read_line
+from adsight.system.files import atomic_write
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.examples import Example
 
@@ -27,8 +29,8 @@ def text_lines(example: Example, cache: Path) -> Boxes:
     cached = cache / "ocr" / f"{hashlib.sha256(example.path.read_bytes()).hexdigest()}.npy"
     if not cached.exists():
         cached.parent.mkdir(parents=True, exist_ok=True)
-        np.save(partial := cached.with_suffix(".partial.npy"), _find_lines(example))
-        partial.replace(cached)
+        with atomic_write(cached) as partial, partial.open("wb") as file:
+            np.save(file, _find_lines(example))
     return Boxes.all_of_kind("text", np.load(cached))
 
 
@@ -40,7 +42,7 @@ def _with_lines(example: Example, boxes: Boxes, cache: Path) -> Example:
 
 
 def _find_lines(example: Example) -> NDArray[np.float32]:
-    image = example.image(OCR_SIDE)
+    image = decode(example.path.read_bytes(), OCR_SIDE).image
     # The line finder takes some whole objects for a letter, so a thick line must also be readable.
     kept = [
         line

@@ -1,4 +1,4 @@
-"""Detector samples. A few hundred labelled ads go further when they are cut up and recombined."""
+"""Detector samples. Labelled ads go further when they are cut up and recombined."""
 
 from collections.abc import Sequence
 
@@ -6,36 +6,42 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from adsight_training.data.augmentation import Crop, recoloured, relit, worn
+from adsight.images.folding import unfolded_length
+from adsight_training.data.augmentation import Crop, recoloured, relit, resaved
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.labelled import Labelled
+from adsight_training.data.pools import Pools, draw_from_pools
 
 # These kinds look right anywhere in an ad, and most of them are rare.
 PASTED_KINDS = ("logo", "cta", "promo", "face", "certification", "rating", "avatar", "testimonial")
+FLIP_CHANCE = 0.2
 
 
 class Collages:
-    def __init__(self, pools: Sequence[tuple[list[Labelled], float]]) -> None:
-        """Each pool of ads comes with how often it is drawn from. Pasted elements are cut from the first."""
-        self._ads = [ad for ads, _ in pools for ad in ads]
-        self._ad_chances = _normalised([weight / len(ads) for ads, weight in pools for _ in ads])
-        self._patches = [patch for ad in pools[0][0] for patch in ad.elements(*PASTED_KINDS, margin=0.2)]
+    def __init__(self, pools: Pools[Labelled], donors: Sequence[Labelled], max_tiles: int) -> None:
+        """Pasted elements are cut from `donors`."""
+        self._pools, self._max_tiles = pools, max_tiles
+        self._patches = [patch for ad in donors for patch in ad.elements(*PASTED_KINDS, margin=0.2)]
         kinds = np.array([patch.boxes.kinds[0] for patch in self._patches], int)
-        self._patch_chances = _normalised(np.bincount(kinds)[kinds] ** -0.5)
+        rarity = np.bincount(kinds)[kinds] ** -0.5
+        self._patch_chances = rarity / rarity.sum()
 
     def draw(self, rng: np.random.Generator, side: int, mosaic_chance: float) -> tuple[NDArray[np.uint8], Boxes]:
         sample = self._mosaic(rng, side) if rng.random() < mosaic_chance else self._whole_ad(rng, side)
         for _ in range(rng.integers(2) if self._patches else 0):
             sample = self._with_element(sample, rng, side)
         image = relit(sample.image, rng, 0.3)
-        return Labelled(worn(image, rng) if rng.random() < 0.3 else image, sample.boxes).on_canvas(side)
+        return Labelled(resaved(image, rng) if rng.random() < 0.3 else image, sample.boxes).on_canvas(
+            side, self._max_tiles
+        )
 
     def _whole_ad(self, rng: np.random.Generator, side: int) -> Labelled:
         ad = self._any_ad(rng)
         width, height = rng.uniform(0.75, 1.15, 2).clip(max=1)
         shape = np.multiply(ad.image.size, (width, height)) * rng.uniform(0.88, 1.12, 2)
-        columns, rows = np.ceil(shape * side / shape.max()).astype(int)
-        return ad.cropped(Crop.random(rng, (width, height), flip_chance=0.3), (columns, rows))
+        length = unfolded_length(tuple(shape), side, self._max_tiles)
+        columns, rows = np.ceil(shape * length / shape.max()).astype(int)
+        return ad.cropped(Crop.random(rng, (width, height), flip_chance=FLIP_CHANCE), (columns, rows))
 
     def _mosaic(self, rng: np.random.Generator, side: int) -> Labelled:
         x, y = (side * rng.uniform(0.25, 0.75, 2)).astype(int).tolist()
@@ -47,10 +53,10 @@ class Collages:
         mosaic = Labelled(Image.new("RGB", (side, side)), Boxes.of())
         for left, top, columns, rows in layouts[rng.choice(3, p=[0.5, 0.25, 0.25])]:
             ad = self._any_ad(rng)
-            scale = side / max(ad.image.size) * rng.uniform(0.5, 1.3)
+            scale = unfolded_length(ad.image.size, side, self._max_tiles) / max(ad.image.size) * rng.uniform(0.5, 1.3)
             window = np.divide((columns, rows), ad.image.size) / scale * rng.uniform(0.88, 1.12, 2)
             width, height = window / max(1, window.max())
-            tile = ad.cropped(Crop.random(rng, (width, height), flip_chance=0.3), (columns, rows))
+            tile = ad.cropped(Crop.random(rng, (width, height), flip_chance=FLIP_CHANCE), (columns, rows))
             mosaic = mosaic.covered_by(tile, left, top)
         return mosaic
 
@@ -63,9 +69,5 @@ class Collages:
         return sample.covered_by(patch, *rng.integers(room).tolist())
 
     def _any_ad(self, rng: np.random.Generator) -> Labelled:
-        ad = self._ads[rng.choice(len(self._ads), p=self._ad_chances)]
+        ad = draw_from_pools(self._pools, rng, 1)[0]
         return Labelled(recoloured(ad.image, rng), ad.boxes) if rng.random() < 0.2 else ad
-
-
-def _normalised(weights: Sequence[float] | np.ndarray) -> np.ndarray:
-    return np.divide(weights, np.sum(weights))

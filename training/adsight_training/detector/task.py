@@ -1,4 +1,4 @@
-"""Trains YOLOv8 on labelled boxes, OCR's text and, with a teacher, taught and composed ads."""
+"""Trains YOLOv8 with Ultralytics' loss."""
 
 from types import SimpleNamespace
 
@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_convert
 
+from adsight.ensemble import Shapes
+from adsight.images.folding import fold
 from adsight.networks.detector import Detector
 from adsight.vocabulary import CORE_KINDS
 from adsight_training.data.boxes import Boxes
@@ -14,16 +16,18 @@ from adsight_training.data.labelled import Labelled
 from adsight_training.detector.collages import Collages
 from adsight_training.devices import batch_for, device_of, mixed_precision
 from adsight_training.evaluation.metrics import Matches
-from adsight_training.loop import Schedule, Task
+from adsight_training.loop import Schedule, Task, matrices_and_vectors
 
 # The other kinds have too few held-out boxes to choose a checkpoint by.
 VALIDATED_KINDS = (*CORE_KINDS, "face")
 
 
 def detector_task(
-    detector: Detector, canvas_side: int, collages: Collages, holdout: list[Labelled], schedule: Schedule
+    detector: Detector, shapes: Shapes, collages: Collages, holdout: list[Labelled], schedule: Schedule
 ) -> Task[Detector]:
-    checks = [ad.on_canvas(canvas_side) for ad in holdout]
+    canvas_side = shapes.canvas_side
+    checks = [fold(ad.image, canvas_side, shapes.max_tiles) for ad in holdout]
+    truth = [ad.letterboxed_boxes(canvas_side) for ad in holdout]
     detector.yolo.args = SimpleNamespace(box=7.5, cls=1.0, dfl=1.5)
     criterion = detector.yolo.init_criterion()
 
@@ -45,8 +49,9 @@ def detector_task(
         return criterion(raw, _targets(boxes, device_of(detector)))[0].sum()
 
     def validate(candidate: Detector) -> float:
-        found = [candidate(batch_for(candidate, [canvas]))[0].cpu().numpy() for canvas, _ in checks]
-        matches = [Matches.of(kind, found, [boxes for _, boxes in checks]) for kind in VALIDATED_KINDS]
+        inputs = ([batch_for(candidate, [each]) for each in check[: 1 + (shapes.max_tiles > 1)]] for check in checks)
+        found = [candidate(*each)[0].cpu().numpy() for each in inputs]
+        matches = [Matches.of(kind, found, truth) for kind in VALIDATED_KINDS]
         return float(np.nan_to_num([each.average_precision() for each in matches]).mean())
 
     return Task(detector, _optimiser(detector, schedule), loss, validate)
@@ -66,13 +71,6 @@ def _optimiser(detector: Detector, schedule: Schedule) -> torch.optim.Optimizer:
     """Muon's orthogonalised steps get far further than plain SGD in a run this short."""
     from ultralytics.optim import MuSGD  # Must follow adsight.networks, which keeps ultralytics offline.
 
-    trained = [parameter for parameter in detector.parameters() if parameter.requires_grad]
-    groups = [
-        {
-            "params": [each for each in trained if each.ndim > 1],
-            "use_muon": True,
-            "weight_decay": schedule.weight_decay,
-        },
-        {"params": [each for each in trained if each.ndim <= 1]},
-    ]
+    matrices, vectors = matrices_and_vectors(detector)
+    groups = [{"params": matrices, "use_muon": True, "weight_decay": schedule.weight_decay}, {"params": vectors}]
     return MuSGD(groups, schedule.learning_rate, momentum=0.9, nesterov=True, muon=0.5, sgd=1.0)

@@ -1,105 +1,100 @@
-"""Fine-tunes a ResNet to see in an ad what the teacher's tower sees."""
+"""Teaches a small encoder to give the whole one's features, through low-rank changes to its matrices."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from adsight.ensemble import Shapes
-from adsight.networks.layers import content_mask
-from adsight.networks.ssat import mean_features
-from adsight.networks.verdict import VERDICT_FIELDS, split_verdict
-from adsight_training.data.examples import Example
-from adsight_training.data.labels import multi_task_loss, score_spreads
-from adsight_training.data.views import View, slight_crop
-from adsight_training.devices import batch_for
-from adsight_training.saliency.samples import Lesson, Lessons
-from adsight_training.ssat.targets import target_verdict
-from adsight_training.synthetic.damages import damaged
-from adsight_training.synthetic.non_ads import non_ad
-from adsight_training.teacher.teacher import Teacher
+from adsight.networks.encoder import Features, encode
+from adsight_training.data.pools import Pools, draw_from_pools
+from adsight_training.devices import batch_for, mixed_precision, with_fast_matrices
+from adsight_training.encoder.features import batched_features
+from adsight_training.loop import Schedule, Task, adamw
 
-DAMAGED_SHARE, NON_AD_SHARE = 0.14, 0.015
-# A strip of an ad is not the ad that the teacher judged.
-JUDGED_AREA = 0.7
-PATCH_WEIGHT, SUMMARY_WEIGHT, VERDICT_WEIGHT = 1.0, 2.0, 0.4
+RANK = 32
+CHUNK = 16
 
 
-class TaughtLessons(Lessons):
-    def __init__(self, pools: list[tuple[list[Example], float]], shapes: Shapes, teacher: Teacher) -> None:
-        super().__init__(pools, shapes)
-        self._teacher = teacher
-        examples = dict.fromkeys(example for examples, _ in pools for example in examples)
-        self.verdicts = {example: target_verdict(example, teacher) for example in examples}
-        self._boxed = {each: each.labelled(shapes.canvas_side) for each in examples if each.boxes and each.is_ad}
-
-    def draw(self, rng: np.random.Generator, count: int) -> list[Lesson]:
-        made_up = int(count * (DAMAGED_SHARE + NON_AD_SHARE) + rng.random()) if self._boxed else 0
-        return [*super().draw(rng, count - made_up), *(self._made_up(rng) for _ in range(made_up))]
-
-    def varied(self, example: Example, rng: np.random.Generator) -> Lesson:
-        lesson = super().varied(example, rng)
-        view, targets = lesson.view, lesson.targets
-        if example.is_ad or example.has_gaze:
-            gaze, cover = self._teacher.maps(example)
-            gaze = self.gaze_in(view, gaze)
-            targets["gaze"] = (gaze + targets.get("gaze", gaze)) / 2
-            if example.is_ad:
-                targets.setdefault("cover", view.follow(cover[None], self.shapes.map_side)[0])
-        patches, summary = self._teacher.features(example)
-        targets["patches"] = view.follow(patches, self.shapes.feature_side, self._teacher.sight(example).frame)
-        if view.crop.width * view.crop.height > JUDGED_AREA:
-            targets |= {"summary": summary, "verdict": self.verdicts[example]}
-        return lesson
-
-    def _made_up(self, rng: np.random.Generator) -> Lesson:
-        example, ad = [*self._boxed.items()][rng.integers(len(self._boxed))]
-        if rng.random() < NON_AD_SHARE / (DAMAGED_SHARE + NON_AD_SHARE):
-            image, verdict = non_ad(ad, rng)
-        else:
-            image, damage = damaged(ad, [*self._boxed.values()], rng)
-            verdict = damage.applied_to(self.verdicts[example])
-        return Lesson(View.varied(image, self.shapes.canvas_side, slight_crop(rng), rng), {"verdict": verdict})
+@dataclass(frozen=True)
+class DistillationSample:
+    pixels: Tensor
+    """uint8 (side, side, 3): the folded canvas at the small encoder's size."""
+    wanted: Features
 
 
-class Mimicry(nn.Module):
-    """Heads that read the teacher's features and verdict off the student's stages. They are dropped after training."""
+class LowRankAdapter(nn.Module):
+    """LoRA (Hu et al., 2022): a frozen linear layer plus the product of two thin matrices."""
 
-    units: Tensor
-
-    def __init__(self, student: Shapes, teacher: Shapes, verdicts: Tensor) -> None:
+    def __init__(self, frozen: nn.Linear) -> None:
         super().__init__()
-        channels = student.stage3_channels + student.stage4_channels
-        self.norms = nn.ModuleList(
-            nn.BatchNorm2d(count, affine=False) for count in (student.stage3_channels, student.stage4_channels)
-        )
-        self.patches = nn.Conv2d(channels, teacher.stage3_channels, 1)
-        self.summary = nn.Linear(channels, teacher.stage4_channels)
-        self.verdict = nn.Linear(channels, len(VERDICT_FIELDS))
-        self.verdict.bias.data = verdicts.nanmean(dim=0).nan_to_num(0.5).logit(eps=0.01)
-        self.register_buffer("units", score_spreads(verdicts))
+        self.frozen = frozen
+        self.down = nn.Linear(frozen.in_features, RANK, bias=False, device=frozen.weight.device)
+        self.up = nn.Linear(RANK, frozen.out_features, device=frozen.weight.device)
+        for parameter in self.up.parameters():
+            nn.init.zeros_(parameter)
 
-    def forward(self, stages: tuple[Tensor, ...], frames: Tensor, batch: list[Lesson]) -> Tensor:
-        stage3, stage4 = (norm(stage.float()) for norm, stage in zip(self.norms, stages, strict=True))
-        pooled = mean_features(stage3, stage4, frames)
-        total = frames.new_zeros(())
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.frozen(inputs) + self.up(self.down(inputs))
 
-        def wanted(name: str) -> tuple[list[int], Tensor]:
-            rows = [index for index, lesson in enumerate(batch) if name in lesson.targets]
-            return rows, batch_for(self, [batch[index].targets[name] for index in rows]) if rows else total
 
-        rows, patches = wanted("patches")
-        if rows:
-            mask = content_mask(frames[rows], stage4.shape[2])
-            likeness = functional.cosine_similarity(self.patches(torch.cat([stage3, stage4], dim=1)[rows]), patches)
-            total = total - PATCH_WEIGHT * (likeness * mask).sum() / mask.sum()
-        rows, summary = wanted("summary")
-        if rows:
-            total = total - SUMMARY_WEIGHT * functional.cosine_similarity(self.summary(pooled[rows]), summary).mean()
-        rows, verdicts = wanted("verdict")
-        if rows:
-            # At full size, one step of Adam on hundreds of features would move a score across its whole spread.
-            logits = self.verdict(0.08 * pooled[rows])
-            shares = split_verdict(logits)[0].sigmoid()
-            total = total + VERDICT_WEIGHT * multi_task_loss(shares, logits, verdicts, self.units)
-        return total
+def distillation_task(
+    encoder: Any, pools: Pools[DistillationSample], holdout: Sequence[DistillationSample], schedule: Schedule
+) -> Task[nn.Module]:
+    """`encoder` gains adapters. The weights that the task saves are a plain encoder's, with them merged."""
+    adapted = _add_adapters(encoder)
+    with_fast_matrices(encoder)
+    encoder.set_attn_implementation("eager")  # The fused kind takes a quarter of each step to go backwards on a CPU.
+    spreads = [each.var(dim=0) + 0.1 * each.var(dim=0).mean() for each in _summaries(_wanted(encoder, holdout))]
+
+    def error(student: nn.Module, batch: Sequence[DistillationSample]) -> Tensor:
+        with mixed_precision(student):
+            given = Features(*(each.float() for each in encode(student, batch_for(student, [x.pixels for x in batch]))))
+        wanted = _wanted(student, batch, side=given.patches.shape[3])
+        # Scores read the summaries, which differ little between ads, so their errors count in units of that.
+        pairs = zip(_summaries(given), _summaries(wanted), spreads, strict=True)
+        total = sum(((ours - theirs).square() / spread).mean() for ours, theirs, spread in pairs)
+        return total + (given.patches - wanted.patches).square().mean() / wanted.patches.var(dim=(0, 3, 4)).mean()
+
+    def loss(rng: np.random.Generator, _: float) -> Tensor:
+        return error(encoder, draw_from_pools(pools, rng, schedule.batch_size))
+
+    def validate(candidate: nn.Module) -> float:
+        chunks = range(0, len(holdout), CHUNK)
+        return -float(np.mean([error(candidate, holdout[start : start + CHUNK]).item() for start in chunks]))
+
+    def merged(state: dict[str, Tensor]) -> dict[str, Tensor]:
+        state = dict(state)
+        for name in adapted:
+            change = state.pop(f"{name}.up.weight") @ state.pop(f"{name}.down.weight")
+            state[f"{name}.weight"] = state.pop(f"{name}.frozen.weight") + change
+            state[f"{name}.bias"] = state.pop(f"{name}.frozen.bias") + state.pop(f"{name}.up.bias")
+        return {name.replace(".frozen.", "."): values.float() for name, values in state.items()}
+
+    return Task(encoder, adamw(encoder, schedule), loss, validate, merged)
+
+
+def _add_adapters(encoder: nn.Module) -> list[str]:
+    """To every linear layer of the transformer. The embeddings and norms are small enough to train whole."""
+    layers = {name: each for name, each in encoder.named_modules() if isinstance(each, nn.Linear)}
+    adapted = [name for name in layers if not name.startswith("head.")]
+    for name in adapted:
+        encoder.set_submodule(name, LowRankAdapter(layers[name]))
+    for part in encoder.modules():
+        if isinstance(part, nn.LayerNorm | nn.Embedding):
+            part.requires_grad_(True)
+    return adapted
+
+
+def _wanted(network: nn.Module, batch: Sequence[DistillationSample], side: int = 1) -> Features:
+    """The whole encoder's features, with its patches averaged onto a grid of `side`."""
+    patches, pooled = batched_features(network, [sample.wanted for sample in batch])
+    return Features(
+        functional.adaptive_avg_pool2d(patches.flatten(1, 2), side).unflatten(1, patches.shape[1:3]), pooled
+    )
+
+
+def _summaries(features: Features) -> tuple[Tensor, Tensor]:
+    return features.patches.mean(dim=(3, 4)), features.pooled

@@ -1,30 +1,31 @@
-"""A frozen encoder's stages, computed once for each canvas."""
+"""A frozen encoder's features, computed once for each view."""
 
+import copy
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from numpy.typing import NDArray
-from torch import Tensor
+from torch import nn
 
-from adsight.networks.saliency import Saliency
-from adsight_training.data.memo import Features, Memo
-from adsight_training.devices import device_of, mixed_precision
-
-STAGE_NAMES = ("tap0", "tap1", "tap2", "tap3", "stage4")
+from adsight.networks.encoder import Features, encode
+from adsight_training.data.cache import Cache, NamedTensors
+from adsight_training.data.views import View
+from adsight_training.devices import batch_for, mixed_precision, with_fast_matrices
 
 
-class Encodings:
-    def __init__(self, saliency: Saliency, cache: Path) -> None:
-        saliency.encoder.eval()
+class CachedEncoder:
+    def __init__(self, encoder: nn.Module, cache: Path) -> None:
+        self._encoder = with_fast_matrices(copy.deepcopy(encoder))
+        self._cache = Cache(self._encode, encoder, cache / "encoder")
 
-        def encode(canvas: Tensor) -> Features:
-            with mixed_precision(saliency):
-                stages = saliency.encode(canvas.to(device_of(saliency)))
-            return {name: stage.half() for name, stage in zip(STAGE_NAMES, stages, strict=True)}
+    def __call__(self, views: Sequence[View]) -> list[Features]:
+        """In FP16, without a batch axis."""
+        return [Features(**stored) for stored in self._cache(views)]
 
-        self._memo = Memo(encode, saliency.encoder, cache / "encoder")
+    def _encode(self, views: list[View]) -> NamedTensors:
+        with mixed_precision(self._encoder):
+            features = encode(self._encoder, batch_for(self._encoder, [view.folded for view in views]))
+        return {name: values.half() for name, values in features._asdict().items()}
 
-    def __call__(self, canvas: NDArray[Any]) -> list[Tensor]:
-        """The stages in FP16, without a batch axis."""
-        stored = self._memo(canvas)
-        return [stored[name] for name in STAGE_NAMES]
+
+def batched_features(network: nn.Module, rows: Sequence[Features]) -> Features:
+    return Features(*(batch_for(network, column) for column in zip(*rows, strict=True)))

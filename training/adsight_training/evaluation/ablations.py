@@ -1,4 +1,4 @@
-"""The SSAT paper's five ablations, on cached features, without the teacher or the linear shortcut."""
+"""The SSAT paper's five ablations, on cached features, without the linear reading or made-up images."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -8,20 +8,20 @@ import torch
 from torch import Tensor, nn
 
 from adsight.errors import AdsightError
+from adsight.networks.heads import split_heads
 from adsight.networks.ssat import SharedSsat, mean_token
-from adsight.networks.verdict import split_verdict
 from adsight.vocabulary import LEARNT_SCORES
 from adsight_training.data.examples import in_split
-from adsight_training.data.labels import CLASSIFICATION_WEIGHT, labelled_verdict
+from adsight_training.data.labels import CLASSIFICATION_WEIGHT
 from adsight_training.data.manifest import load_examples
 from adsight_training.evaluation.bootstrap import Figures, intervals
 from adsight_training.evaluation.metrics import pearson
-from adsight_training.loop import train
-from adsight_training.recipes import ssat_inputs
+from adsight_training.loop import Provenance, train
 from adsight_training.run import Run
 from adsight_training.ssat.linear_reading import standardise
-from adsight_training.ssat.samples import Samples, cached_samples, verdicts_of
-from adsight_training.ssat.task import in_chunks, ssat_task
+from adsight_training.ssat.recipe import ssat_inputs
+from adsight_training.ssat.samples import Sample, of_sort, of_split, real_samples, stacked_targets
+from adsight_training.ssat.task import predicted_shares, ssat_task
 
 PAPER_SCORES = ("attention_capture", "memory", "conversion_intent")
 
@@ -55,18 +55,13 @@ def ablate(run: Run) -> Figures:
     """Each variant's PCC on val for the paper's three scores, and the change in their mean from the full model's."""
     if run.preset.follows_the_paper:
         raise AdsightError("ablations need cached features, which paper has none of; use compact or large")
-    inputs, side = ssat_inputs(run), run.preset.shapes.canvas_side
-    splits = [
-        in_split(run.examples, "train"),
-        in_split(run.examples, "holdout"),
-        in_split(load_examples(run.data), "val"),
-    ]
-    samples = [cached_samples([each for each in split if each.scores], inputs, side, 1, None) for split in splits]
-    if not samples[2]["ads"]:
+    inputs, provenance = ssat_inputs(run)
+    examples = [each for each in (*run.examples, *in_split(load_examples(run.data), "val")) if each.scores]
+    samples = real_samples(examples, inputs, run.preset.shapes)
+    if not of_sort(val := of_split(samples, "val"), "ads"):
         raise AdsightError("no val ad has a score")
-    measured = [sample.example for sample in samples[2]["ads"] + samples[2]["photos"] if sample.example]
-    labels = split_verdict(torch.stack([*map(labelled_verdict, measured)]))[0].numpy()
-    predictions = {name: _predictions(run, name, variant, samples) for name, variant in VARIANTS.items()}
+    labels = np.array([[each.example.scores.get(name, np.nan) for name in LEARNT_SCORES] for each in val])
+    predictions = {name: _predictions(run, name, samples, provenance) for name in VARIANTS}
     columns = [column for column in map(LEARNT_SCORES.index, PAPER_SCORES) if np.isfinite(labels[:, column]).any()]
 
     def pcc(name: str, column: int, draws: np.ndarray) -> np.ndarray:
@@ -85,36 +80,28 @@ def ablate(run: Run) -> Figures:
     return {name: figures(name) for name in VARIANTS}
 
 
-def _predictions(run: Run, name: str, variant: Variant, samples: list[Samples]) -> np.ndarray:
-    training, holdout, val = (_with_maps(each, variant.maps) for each in samples)
-    schedule = run.schedule("ablation", len(training["ads"]))
+def _predictions(run: Run, name: str, samples: list[Sample], provenance: Provenance) -> np.ndarray:
+    variant = VARIANTS[name]
+    training, holdout, val = (_with_maps(of_split(samples, each), variant.maps) for each in ("train", "holdout", "val"))
+    schedule = run.schedule("ablation", len(training))
     schedule = dataclasses.replace(schedule, seed=schedule.seed + variant.seed_offset)
     torch.manual_seed(schedule.seed)
     ssat = run.loaded(run.preset.ssat(), "ssat", None)
     assert isinstance(ssat, SharedSsat)
     if not variant.transformer:
         ssat.encoder = _MeanToken()
-    standardise(ssat, training["ads"])
-    means = split_verdict(verdicts_of(training["ads"] + training["photos"]))[0].nanmean(dim=0)
+    standardise(ssat, of_sort(training, "ads"))
+    means = split_heads(stacked_targets(training))[0].nanmean(dim=0)
     ssat.regression[-1].get_parameter("bias").data.copy_(means.nan_to_num(0.5).logit(0.01))
     folder = run.folder / "ablations" / name
-    train(
-        ssat_task(ssat, training, holdout, schedule, variant.classification_weight),
-        schedule,
-        folder / "ssat.safetensors",
-    )
-    run.loaded(ssat, "ssat", folder).eval()
-    with torch.no_grad():
-        logits = torch.cat([ssat.judge(*inputs)[0] for inputs in in_chunks(ssat, val["ads"] + val["photos"])])
-    return ssat.shares(split_verdict(logits)[0]).cpu().numpy()
+    task = ssat_task(ssat, training, holdout, schedule, variant.classification_weight)
+    train(task, schedule, folder / "ssat.safetensors", provenance)
+    return predicted_shares(run.loaded(ssat, "ssat", folder), val).numpy()
 
 
-def _with_maps(samples: Samples, kept: tuple[float, float]) -> Samples:
+def _with_maps(samples: list[Sample], kept: tuple[float, float]) -> list[Sample]:
     factors = torch.tensor(kept, dtype=torch.half)[:, None, None]
-    return {
-        sort: [
-            dataclasses.replace(each, views=[[*view[:-3], view[-3] * factors, *view[-2:]] for view in each.views])
-            for each in members
-        ]
-        for sort, members in samples.items()
-    }
+    return [
+        dataclasses.replace(each, inputs=each.inputs | {"attention_maps": each.inputs["attention_maps"] * factors})
+        for each in samples
+    ]

@@ -17,6 +17,8 @@ from adsight_training.evaluation.metrics import as_density
 def labels_of(example: Example) -> dict[str, Any]:
     """Scores, attributes and whether each rule failed."""
     labels: dict[str, Any] = example.scores | example.attributes
+    if example.liking_forecast is not None:
+        labels["liking_forecast"] = example.liking_forecast
     if example.failed_rules is not None:
         labels |= {rule: float(rule in example.failed_rules) for rule in RULES}
     if example.has_gaze and example.boxes:

@@ -13,7 +13,9 @@ _labels = functools.cache(labels_of)
 
 
 def score_figures(name: str, scored: Scored, baselines: Baselines) -> Figures:
-    known = [(each, getattr(result.scores, name)) for each, result in scored if name in _labels(each)]
+    """`name` is a score, or `liking_forecast`, which is compared with `conversion_intent`."""
+    output = "conversion_intent" if name == "liking_forecast" else name
+    known = [(each, getattr(result.scores, output)) for each, result in scored if name in _labels(each)]
     measure = functools.partial(summary, pcc=pearson, srcc=spearman, rmse=rmse)
     figures = measure([(score, _labels(each)[name]) for each, score in known if np.isfinite(score)])
     return figures and figures | {

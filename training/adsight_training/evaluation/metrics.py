@@ -89,10 +89,11 @@ class Matches:
     def of(cls, kind: str, found: Sequence[NDArray[np.float32]], truth: Sequence[Boxes]) -> "Matches":
         """`found` has each image's detections as rows of `x1, y1, x2, y2, confidence, kind`."""
         labelled = [boxes.xyxy[boxes.are(kind)] for boxes in truth]
+        of_kind = [rows[(rows[:, 5] == KINDS.index(kind)) & (rows[:, 4] > 0)] for rows in found]
         matches = [
             (confidence, image, hit)
-            for image, (rows, boxes) in enumerate(zip(found, labelled, strict=True))
-            for confidence, hit in _match(rows[(rows[:, 5] == KINDS.index(kind)) & (rows[:, 4] > 0)], boxes)
+            for image, (rows, boxes) in enumerate(zip(of_kind, labelled, strict=True))
+            for confidence, hit in zip(rows[:, 4], first_hits(rows, boxes), strict=True)
         ]
         _, images, hits = np.reshape(sorted(matches, reverse=True), (-1, 3)).T
         return cls(images.astype(int), hits.astype(bool), np.array([*map(len, labelled)]))
@@ -113,13 +114,11 @@ class Matches:
         return counts[..., self.images], counts[..., self.images] * self.hits, np.where(total, total, np.nan)
 
 
-def _match(rows: NDArray[np.float32], labelled: NDArray[np.float32]) -> list[tuple[float, bool]]:
-    """Each detection's confidence, and whether it is the first to find a labelled box."""
-    rows = rows[np.argsort(-rows[:, 4])]
+def first_hits(rows: NDArray[np.float32], labelled: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """For each detection of one kind, whether it is the most confident to find a labelled box."""
     overlaps = pairwise_iou(torch.from_numpy(rows[:, :4]), torch.from_numpy(labelled)).numpy()
-    matches = []
-    for confidence, overlap in zip(rows[:, 4], overlaps, strict=True):
-        if hit := overlap.max(initial=0) >= 0.5:
-            overlaps[:, overlap.argmax()] = 0
-        matches.append((confidence, hit))
-    return matches
+    hits = np.zeros(len(rows), bool)
+    for row in np.argsort(-rows[:, 4]):
+        if overlaps[row].max(initial=0) >= 0.5:
+            hits[row], overlaps[:, overlaps[row].argmax()] = True, 0
+    return hits

@@ -8,40 +8,43 @@ from PIL import Image, ImageDraw, ImageOps
 from torch import Tensor
 
 from adsight.bundle import Bundle
+from adsight.ensemble import graph_steps
+from adsight.networks.eager import module_step
 from adsight.networks.fusion import over_image
+from adsight.networks.heads import HEAD_OUTPUTS
 from adsight.networks.layers import content_mask
-from adsight.networks.presets import find_preset
+from adsight.networks.presets import preset_of
 from adsight.networks.ssat import Ssat
-from adsight.networks.verdict import VERDICT_FIELDS
 from adsight.networks.weights import load_weights
+from adsight.pipeline import run_one
+from adsight_export.probes import preprocessed
 from adsight_training.data.examples import Example
-from adsight_training.data.views import View
 
 PICTURED_ADS = 12
 PICTURED_SCORES = ("conversion_intent", "aesthetic")
 
 
 def write_pictures(bundle: Bundle, ads: list[Example], folder: Path) -> None:
-    networks = find_preset(bundle.preset).networks()
-    for step, network in networks.items():
-        load_weights(network.eval(), step, bundle.folder)
+    networks = preset_of(bundle).networks()
+    for name, network in networks.items():
+        load_weights(network.eval(), name, bundle.folder)
+    *earlier, last = graph_steps(bundle.shapes)
+    steps, ssat = [module_step(networks[step.name], step) for step in earlier], networks[last.name]
+    assert isinstance(ssat, Ssat)
     folder.mkdir(parents=True, exist_ok=True)
     for number, ad in enumerate(ads[:: max(1, len(ads) // PICTURED_ADS)][:PICTURED_ADS]):
-        view = View.of(image := ad.image(bundle.shapes.canvas_side), bundle.shapes.canvas_side)
-        canvas, frame = torch.from_numpy(view.canvas[None]), torch.from_numpy(view.frame[None])
-        with torch.no_grad():
-            detections = networks["detector"](canvas)
-            gaze, cover, *features = networks["saliency"](canvas, frame, detections)
-            fused = networks["fusion"](gaze, cover, detections, torch.zeros_like(detections), frame)
-        assert isinstance(networks["ssat"], Ssat)
-        maps = ssat_maps(networks["ssat"], [*(features or [canvas]), fused.attention_maps, fused.measures, frame])
+        tensors, image = run_one(steps, preprocessed(ad.path, bundle.shapes)), ad.image(bundle.shapes.canvas_side)
+        inputs = {tensor.name: torch.from_numpy(tensors[tensor.name]) for tensor in last.inputs}
+        maps, frame = ssat_maps(ssat, inputs), inputs["frame"]
         stretched = {name: over_image(each * content_mask(frame, each.shape[1]), frame) for name, each in maps.items()}
-        _sheet(image, {"predicted gaze": fused.heatmap, **stretched}).save(folder / f"{number:02}-{ad.path.stem}.png")
+        _sheet(image, {"predicted gaze": torch.from_numpy(tensors["heatmap"]), **stretched}).save(
+            folder / f"{number:02}-{ad.path.stem}.png"
+        )
 
 
-def ssat_maps(ssat: Ssat, inputs: list[Tensor]) -> dict[str, Tensor]:
+def ssat_maps(ssat: Ssat, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
     """Maps (1, side, side) on the canvas, for one ad's inputs."""
-    stages = [each.requires_grad_() for each in inputs[:-3] if each.is_floating_point()]
+    stages = [each.requires_grad_() for name, each in inputs.items() if name.startswith("stage")]
     attention: list[Tensor] = []
     # The paper's image branch is inside SSAT, so its stages are caught on their way into the transformer.
     hooks = (
@@ -54,13 +57,13 @@ def ssat_maps(ssat: Ssat, inputs: list[Tensor]) -> dict[str, Tensor]:
         hooks.append(
             layer.get_submodule("attn.attn_drop").register_forward_pre_hook(lambda _, given: attention.append(given[0]))
         )
-    logits = ssat.judge(*inputs)[0]
+    logits = ssat.judge(**inputs)[0]
     for hook in hooks:
         hook.remove()
 
     maps = {}
     for name in PICTURED_SCORES:
-        gradients = torch.autograd.grad(logits[0, VERDICT_FIELDS.index(name)], stages, retain_graph=True)
+        gradients = torch.autograd.grad(logits[0, HEAD_OUTPUTS.index(name)], stages, retain_graph=True)
         weighted = sum(
             (slope.mean(dim=(2, 3), keepdim=True) * stage).sum(dim=1)
             for slope, stage in zip(gradients, stages, strict=True)

@@ -47,7 +47,7 @@ def evaluate(
 
     def outputs(members: Scored, tracked: Scored) -> Figures:
         figures = {
-            **{name: score_figures(name, members, baselines) for name in SCORE_RANGES},
+            **{name: score_figures(name, members, baselines) for name in (*SCORE_RANGES, "liking_forecast")},
             **{name: attribute_figures(name, members, baselines) for name in ATTRIBUTE_LABELS},
             "heatmap": gaze(tracked),
             "elements": element_figures(members, baselines),
@@ -84,6 +84,7 @@ def evidence(training: list[Example], figures: Figures) -> Figures:
         labelled = {"heatmap": example.has_gaze, "elements": example.boxes, "rules": example.failed_rules is not None}
         for name in (*labels_of(example), *(name for name, known in labelled.items() if known)):
             counts[name][example.source] += 1
+    counts["conversion_intent"] |= counts["liking_forecast"]
     return {
         name: {"labels": note, "trained_on": counts[name], "agreement_on_val": figures.get(name)}
         for name, note in EVIDENCE.items()

@@ -1,6 +1,5 @@
 """Measures real ads through a bundle, for the thresholds, targets and noise that its explanations need."""
 
-import io
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -19,15 +18,14 @@ from adsight.pipeline import load_step, run_one
 from adsight.results import significant
 from adsight.settings import Settings
 from adsight.vocabulary import RULES, SCORE_RANGES
-from adsight_training.data.augmentation import worn
-from adsight_training.data.examples import Example
+from adsight_training.data.examples import Example, in_split
 from adsight_training.evaluation.metrics import auc_within
 from adsight_training.norms.fidelity import train_fidelity
+from adsight_training.norms.noise import resave_noise
 
-MOST_ADS, RESAVED_ADS = 1000, 200
+MOST_ADS_A_SPLIT, RESAVED_ADS = 500, 200
 # Fewer new ads pass than the ones that set the thresholds.
 CLEAN_ADS_THAT_PASS = 0.93
-NOISE_PERCENTILE = 98
 FEWEST_FOR_A_NORM = 10
 
 
@@ -37,24 +35,23 @@ def calibrate(bundle: Bundle, examples: list[Example], settings: Settings) -> Bu
     ads = [example for example in ads if example.failed_rules is not None] or ads
     if not ads:
         raise AdsightError("calibrating takes ads from the train split")
-    ads = ads[:: -(-len(ads) // MOST_ADS)]
+    splits = filter(None, (in_split(ads, split) for split in ("train", "holdout")))
+    ads = [ad for split in splits for ad in split[:: -(-len(split) // MOST_ADS_A_SPLIT)]]
     names = (*SCORE_RANGES, *bundle.fitted)
     steps = [load_step(bundle, step, settings) for step in describe_steps(bundle.shapes)[:-1]]
 
-    def measure(index: int) -> tuple[Observation, np.ndarray]:
-        tensors = run_one(steps, Ad(ads[index].path).to_tensors())
-        gaps = np.full(len(names), np.nan)
-        if index % -(-len(ads) // RESAVED_ADS) == 0:
-            worn(ads[index].image(None), np.random.default_rng(index)).save(saved := io.BytesIO(), "BMP")
-            gaps = abs(_scores(tensors) - _scores(run_one(steps, Ad(saved.getvalue()).to_tensors())))[: len(names)]
-        return observe(tensors, Explain()), gaps
+    def measure(ad: Example) -> Observation:
+        return observe(run_one(steps, Ad(ad.path).to_tensors()), Explain())
+
+    def scores(encoded: bytes) -> np.ndarray:
+        return _scores(run_one(steps, Ad(encoded).to_tensors()))[: len(names)]
 
     with ThreadPoolExecutor(settings.thread_count) as pool:
-        seen, gaps = zip(*tqdm(pool.map(measure, range(len(ads))), "measuring", len(ads), mininterval=5), strict=True)
+        seen = [*tqdm(pool.map(measure, ads), "measuring", len(ads), mininterval=5)]
+        noise = resave_noise([ad.path for ad in ads], lambda pair: np.array([*pool.map(scores, pair)]), RESAVED_ADS)
     fidelity = train_fidelity([ad for ad in ads if "image_fidelity" not in (ad.failed_rules or ())])
-    noise = np.nanpercentile(np.vstack([gaps, np.zeros(len(names))]), NOISE_PERCENTILE, axis=0)
-    clean = [each for ad, each in zip(ads, seen, strict=True) if not ad.failed_rules] or [*seen]
-    thresholds, gating = _thresholds(ads, [*seen], fidelity)
+    clean = [each for ad, each in zip(ads, seen, strict=True) if not ad.failed_rules] or seen
+    thresholds, gating = _thresholds(ads, seen, fidelity)
     noise_by_score = dict(zip(names, map(significant, noise.tolist()), strict=True))
     Norms(thresholds, gating, _measure_norms(clean), noise_by_score, fidelity).write(bundle.folder)
     evidence = {name: each for name, each in bundle.evidence().items() if name != "rules"}

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adsight.images.decoding import decode
-from adsight_training.data.augmentation import worn
+from adsight_training.data.augmentation import resaved
 
 NOISE_PERCENTILE = 98
 # The enlarged copy of a longer ad could be over the limit for a file.
@@ -22,7 +22,7 @@ def resave_noise(files: Sequence[Path], score: Callable[[list[bytes]], NDArray[A
     for index in range(0, len(files), -(-len(files) // most_ads)):
         encoded = files[index].read_bytes()
         image = decode(encoded, lambda size: min(max(size), LONGEST_SIDE)).image
-        worn(image, np.random.default_rng(index)).save(copy := io.BytesIO(), "BMP")
+        resaved(image, np.random.default_rng(index)).save(copy := io.BytesIO(), "BMP")
         before, after = score([encoded, copy.getvalue()])
         gaps.append(abs(after - before))
     return np.percentile(np.nan_to_num(gaps), NOISE_PERCENTILE, axis=0)

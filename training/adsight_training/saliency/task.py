@@ -1,70 +1,56 @@
-"""Trains the U-Net: on eye tracking and element boxes and, with a teacher, on everything that it says of an image."""
+"""Trains the U-Net on eye tracking and on element boxes."""
+
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from PIL import Image
+from torch import Tensor
 from torch.nn import functional
 
 from adsight.networks.fusion import without_padding
 from adsight.networks.layers import content_mask
-from adsight.networks.saliency import Saliency, decode
-from adsight_training.data.examples import Example
-from adsight_training.devices import batch_for, mixed_precision
-from adsight_training.encoder.features import Encodings
+from adsight_training.devices import batch_by_name, batch_for, mixed_precision
 from adsight_training.evaluation.metrics import gaze_cc
-from adsight_training.loop import Schedule, Task, adamw
-from adsight_training.saliency.samples import Lesson, Lessons
+from adsight_training.loop import Network, Schedule, Task, adamw
+from adsight_training.saliency.samples import GazeSample
+
+Draw: TypeAlias = Callable[[np.random.Generator, int], list[GazeSample]]
 
 
 def saliency_task(
-    saliency: Saliency,
-    lessons: Lessons,
-    holdout: list[Example],
+    network: Network,
+    predict: Callable[..., tuple[Tensor, ...]],
+    draw: Draw,
+    holdout: list[tuple[GazeSample, Image.Image]],
     schedule: Schedule,
-    encodings: Encodings | None = None,
-    mimicry: nn.Module | None = None,
-) -> Task[nn.ModuleDict]:
-    """With `encodings`, the encoder is frozen. `mimicry` is a loss on its stages, with weights of its own."""
-    trained = nn.ModuleDict({"decoders": saliency.decoders})
-    if not encodings:
-        trained["encoder"] = saliency.encoder
-    if mimicry:
-        trained["mimicry"] = mimicry
-    checks = [(lessons.plain(example), example.gaze()) for example in holdout]
+) -> Task[Network]:
+    """`predict` takes the network and a batch's inputs, and returns `as_maps`. `holdout` has the measured gaze."""
 
-    def run(networks: nn.ModuleDict, batch: list[Lesson]) -> tuple[list[Tensor], Tensor, Tensor, Tensor]:
-        frames = batch_for(networks, [lesson.view.frame for lesson in batch])
-        if encodings:
-            rows = zip(*(lesson.stages(encodings) for lesson in batch), strict=True)
-            stages = [batch_for(networks, each).contiguous(memory_format=torch.channels_last) for each in rows]
-        with mixed_precision(networks):
-            if not encodings:
-                canvases = batch_for(networks, [lesson.view.canvas for lesson in batch])
-                stages = networks["encoder"](saliency.encoder_input(canvases))
-            return stages, frames, *decode(networks["decoders"].children(), stages, frames)
+    def run(candidate: Network, batch: list[GazeSample]) -> tuple[Tensor, ...]:
+        inputs = batch_by_name(candidate, [sample.inputs for sample in batch])
+        with mixed_precision(candidate):
+            return inputs["frame"], *predict(candidate, **inputs)
 
     def loss(rng: np.random.Generator, _: float) -> Tensor:
-        batch = lessons.draw(rng, schedule.batch_size)
-        stages, frames, gaze, cover = run(trained, batch)
-        mask = content_mask(frames, gaze.shape[2])
-        total = mimicry(saliency.for_ssat(stages), frames, batch) if mimicry else frames.new_zeros(())
+        batch = draw(rng, schedule.batch_size)
+        frames, gaze, cover = run(network, batch)
+        mask, errors = content_mask(frames, gaze.shape[2]), []
         for name, predicted, error in (("gaze", gaze, gaze_loss), ("cover", cover, cover_loss)):
-            if rows := [index for index, lesson in enumerate(batch) if name in lesson.targets]:
-                wanted = batch_for(trained, [batch[index].targets[name] for index in rows])
-                total = total + error(predicted[:, rows], wanted, mask[rows])
-        return total
+            if rows := [index for index, sample in enumerate(batch) if name in sample.targets]:
+                wanted = batch_for(network, [batch[index].targets[name] for index in rows])
+                errors.append(error(predicted[:, rows], wanted, mask[rows]))
+        return torch.stack(errors).sum()
 
-    def validate(candidate: nn.ModuleDict) -> float:
+    def validate(candidate: Network) -> float:
         agreement = []
-        for lesson, measured in checks:
-            _, frame, gaze, _ = run(candidate, [lesson])
+        for sample, measured in holdout:
+            frame, gaze, _ = run(candidate, [sample])
             agreement.append(gaze_cc(without_padding(gaze.mean(dim=0), frame)[0].cpu().numpy(), measured))
         return float(np.mean(agreement))
 
-    def weights(state: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {name: state.get(name, value) for name, value in saliency.state_dict().items()}
-
-    return Task(trained, adamw(trained, schedule), loss, validate, weights)
+    return Task(network, adamw(network, schedule), loss, validate)
 
 
 def gaze_loss(predicted: Tensor, measured: Tensor, mask: Tensor) -> Tensor:

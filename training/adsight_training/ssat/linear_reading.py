@@ -1,20 +1,27 @@
-"""Fits the linear part of `SharedSsat` in closed form, before the transformer learns to correct it."""
-
-from collections import defaultdict
+"""Fits the linear part of `SharedSsat`, before the transformer learns to correct it."""
 
 import numpy as np
 import torch
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import LogisticRegression, Ridge
 from torch import Tensor, nn
 
+from adsight.networks.heads import HEAD_OUTPUTS, split_heads
 from adsight.networks.ssat import SharedSsat, mean_features
-from adsight.networks.verdict import VERDICT_FIELDS, split_verdict
-from adsight.vocabulary import GAZE_SHARES
-from adsight_training.ssat.samples import Sample, Samples, verdicts_of
+from adsight.vocabulary import GAZE_SHARES, LEARNT_SCORES, MEASURES
+from adsight_training.ssat.samples import Sample, of_sort, stacked_targets
 
-# The gaze shares are two strong features among thousands of weak ones, and must not be shrunk with them.
-SHARES_SCALE = 5.0
-CAPTURE, MEMORY = VERDICT_FIELDS.index("attention_capture"), VERDICT_FIELDS.index("memory")
+# All by cross-validation inside train, for features with a mean length of 1.
+SCORE_PENALTIES = {
+    "attention_capture": 10,
+    "memory": 10,
+    "conversion_intent": 1.5,
+    "aesthetic": 1.5,
+    "advertising": 1.5,
+}
+ATTRIBUTE_PENALTY, RULE_PENALTY = 0.025, 0.1
+# Fusion's measures are a few strong features among thousands of weak ones, and must not be shrunk with them.
+GAZE_SCALE, ELEMENT_SCALE = 5.0, 0.3
+RATED_BY_PEOPLE_WEIGHT = 2.0
 
 
 @torch.no_grad()
@@ -29,61 +36,69 @@ def standardise(ssat: SharedSsat, ads: list[Sample]) -> None:
 
 
 @torch.no_grad()
-def fit_shortcut(ssat: SharedSsat, samples: Samples) -> None:
-    standardise(ssat, samples["ads"])
-    rows = [sample for sort in ("ads", "damaged", "non_ads", "photos") for sample in samples[sort]]
-    standard = (pooled_features(rows) - ssat.feature_mean.cpu()) / ssat.feature_spread.cpu()
-    _fit_components(ssat.components, standard[: len(samples["ads"])])
+def fit_linear_reading(ssat: SharedSsat, samples: list[Sample]) -> None:
+    """Ridge regression for each score, and logistic regression for each attribute and rule."""
+    standardise(ssat, of_sort(samples, "ads"))
+    standard = (pooled_features(samples) - ssat.feature_mean.cpu()) / ssat.feature_spread.cpu()
+    _fit_components(ssat.components, standard[[sample.sort == "ads" for sample in samples]])
+    measure_scales = [GAZE_SCALE if name in GAZE_SHARES else ELEMENT_SCALE for name in MEASURES]
+    scale = torch.tensor([standard.shape[1] ** -0.5] * standard.shape[1] + measure_scales)
+    features = (
+        torch.cat([standard, torch.stack([each.inputs["measures"] for each in samples])], dim=1) * scale
+    ).numpy()
 
-    logits = _as_logits(verdicts_of(rows))
-    # Thousands of plain photos would take the directions that tell ads apart, so the transformer learns those.
-    logits[len(rows) - len(samples["photos"]) :, np.arange(len(VERDICT_FIELDS)) != MEMORY] = torch.nan
-    scale = torch.tensor([standard.shape[1] ** -0.5] * standard.shape[1] + [SHARES_SCALE] * len(GAZE_SHARES))
-    features = torch.cat([standard, measures_of(rows)[:, : len(GAZE_SHARES)]], dim=1) * scale
-    weights = torch.stack([sample.emphasis for sample in rows]) * logits.isfinite()
-    fields_by_weights = defaultdict(list)
-    for field, column in enumerate(weights.T):
-        fields_by_weights[column.numpy().tobytes()].append(field)
-    for fields in fields_by_weights.values():
-        known = np.flatnonzero(weights[:, fields[0]])
-        if len(known) > 2:
-            ridge = RidgeCV(np.logspace(-1.5, 1.5, 7), alpha_per_target=True)
-            ridge.fit(*(each[known].double().numpy() for each in (features, logits[:, fields], weights[:, fields[0]])))
-            ssat.shortcut.weight[fields, : len(scale)] = (torch.from_numpy(ridge.coef_) * scale).to(
-                ssat.shortcut.weight
-            )
-            ssat.shortcut.bias[fields] = torch.as_tensor(ridge.intercept_).to(ssat.shortcut.bias)
+    weight, bias = np.zeros((len(HEAD_OUTPUTS), len(scale))), np.zeros(len(HEAD_OUTPUTS))
+    targets = stacked_targets(samples).numpy()
+    _, attributes, rules = split_heads(torch.arange(len(HEAD_OUTPUTS)))
+    for column, name in enumerate(LEARNT_SCORES):
+        weights = np.array([_weight(sample, name) for sample in samples]) * np.isfinite(targets[:, column])
+        if (known := weights > 0).sum() > 2:
+            logits = torch.from_numpy(targets[known, column]).logit(0.02)
+            ridge = Ridge(SCORE_PENALTIES[name]).fit(features[known], logits, weights[known])
+            weight[column], bias[column] = ridge.coef_, ridge.intercept_
+    for columns in map(np.asarray, attributes):
+        known = np.isfinite(targets[:, columns[0]])
+        classes = targets[known][:, columns].argmax(axis=1)
+        weight[columns], bias[columns] = _logistic(features[known], classes, len(columns), ATTRIBUTE_PENALTY)
+    for column in rules.tolist():
+        known = np.isfinite(targets[:, column])
+        each_weight, each_bias = _logistic(features[known], (targets[known, column] > 0.5).astype(int), 2, RULE_PENALTY)
+        weight[column], bias[column] = each_weight[1] - each_weight[0], each_bias[1] - each_bias[0]
+
+    ssat.shortcut.weight.copy_(torch.from_numpy(weight) * scale)
+    ssat.shortcut.bias.copy_(torch.from_numpy(bias))
     for parameter in (*ssat.regression[-1].parameters(), *ssat.classification[-1].parameters()):
         parameter.zero_()
 
 
-def spread_capture_labels(ads: list[Sample]) -> None:
-    """Gives unlabelled ads the attention capture that their predicted gaze implies, by a line through the labelled."""
-    implied, labels = torch.stack([ad.views[0][-2][1] for ad in ads]), verdicts_of(ads)[:, CAPTURE]
-    if (known := labels.isfinite()).sum() > 10:
-        line = np.polynomial.Polynomial.fit(implied[known].numpy(), labels[known].numpy(), 1)
-        for index in np.flatnonzero(~known):
-            ads[index].verdict[CAPTURE] = float(np.clip(line(implied[index].item()), 0.05, 0.95))
-
-
 def pooled_features(samples: list[Sample]) -> Tensor:
-    views = (sample.views[-1] for sample in samples)
-    return torch.cat([mean_features(view[0][None].float(), view[1][None].float(), view[-1][None]) for view in views])
+    names = ("stage3", "stage4", "frame")
+    return torch.cat([mean_features(*(sample.inputs[name][None].float() for name in names)) for sample in samples])
 
 
-def measures_of(samples: list[Sample]) -> Tensor:
-    return torch.stack([sample.views[-1][-2] for sample in samples])
+def _weight(sample: Sample, score: str) -> float:
+    if sample.sort == "photos":
+        # Thousands of plain photos would take the directions that tell ads apart, so the transformer learns those.
+        return float(score in sample.example.scores)
+    is_rated = sample.sort == "ads" and score == "conversion_intent" and score in sample.example.scores
+    return RATED_BY_PEOPLE_WEIGHT if is_rated else 1
+
+
+def _logistic(features: np.ndarray, classes: np.ndarray, count: int, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and biases of a softmax over `count` classes. One that never occurs is unlikely."""
+    weight, bias, seen = np.zeros((count, features.shape[1])), np.full(count, -10.0), np.unique(classes)
+    bias[seen] = 0
+    if len(seen) > 1:
+        model = LogisticRegression(C=1 / penalty, max_iter=300).fit(features, classes)
+        fitted = seen[-len(model.coef_) :]  # Of two classes, scikit-learn gives the second against the first.
+        weight[fitted], bias[fitted] = model.coef_, model.intercept_
+    return weight, bias
 
 
 def _fit_components(layer: nn.Linear, standard: Tensor) -> None:
-    directions = torch.linalg.svd(standard, full_matrices=False).Vh[: layer.out_features]
+    directions = torch.linalg.eigh(standard.T @ standard).eigenvectors.T.flip(0)[
+        : min(layer.out_features, len(standard))
+    ]
     layer.weight.zero_()
     # Scaled to the size of G, whose values have a variance of about 1.
     layer.weight[: len(directions)] = directions * (layer.out_features / layer.in_features) ** 0.5
-
-
-def _as_logits(verdicts: Tensor) -> Tensor:
-    scores, attributes, rules = split_verdict(verdicts)
-    return torch.cat(
-        [scores.logit(0.02), *(each.clamp(min=0.005).log() for each in attributes), rules.logit(0.005)], dim=1
-    )

@@ -1,110 +1,98 @@
-"""SSAT's training images, each with its inputs and the verdict that it should get."""
+"""SSAT's training images, each with its inputs and its targets."""
 
 import functools
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from adsight.networks.verdict import VERDICT_FIELDS
+from adsight.ensemble import Shapes
+from adsight_training.data.cache import NamedTensors
 from adsight_training.data.examples import Example
-from adsight_training.data.labels import labelled_verdict
-from adsight_training.data.views import View, slight_crop, view_rng
+from adsight_training.data.labels import targets_of
+from adsight_training.data.views import View, in_batches, slight_crop
 from adsight_training.ssat.inputs import SsatInputs
-from adsight_training.ssat.targets import target_verdict
-from adsight_training.synthetic.damages import damaged
-from adsight_training.synthetic.non_ads import non_ad
-from adsight_training.teacher.teacher import Teacher
-
-DAMAGED_COPIES = 2
-NON_ADS_PER_AD = 0.35
-RATED_EMPHASIS = 8
+from adsight_training.synthetic.images import made_up_images
+from adsight_training.synthetic.non_ads import NO_OFFER, score_targets
 
 
-@dataclass
+@dataclass(frozen=True)
 class Sample:
-    views: list[list[Tensor]]
-    """SSAT's inputs for the image as it is, then for variations of it."""
-    verdict: Tensor
+    sort: str
+    """`ads`, `photos`, `damaged` or `non_ads`."""
+    example: Example
+    """The image itself, or the ad that it was made from."""
+    targets: Tensor
+    inputs: NamedTensors
     weight: float = 1
-    vary: Callable[[np.random.Generator], list[Tensor]] | None = None
-    """Makes a new variation, in place of the stored ones."""
-    example: Example | None = None
-    emphasis: Tensor = field(default_factory=lambda: torch.ones(len(VERDICT_FIELDS)))
-    """How much each field counts in the linear shortcut."""
-
-    def draw(self, rng: np.random.Generator) -> list[Tensor]:
-        return self.vary(rng) if self.vary else self.views[rng.integers(len(self.views))]
+    vary: Callable[[np.random.Generator], NamedTensors] | None = None
+    """Makes the inputs for a new variation of the image."""
 
 
-Samples: TypeAlias = dict[str, list[Sample]]
-"""By sort: `ads`, and where there are any, `photos`, `damaged` and `non_ads`."""
+def real_samples(examples: list[Example], inputs: SsatInputs, shapes: Shapes) -> list[Sample]:
+    """Every ad, and the photos that have a label."""
+    kept = [example for example in examples if example.is_ad or targets_of(example).isfinite().any()]
+    return _with_inputs(
+        (
+            (Sample("ads" if each.is_ad else "photos", each, targets_of(each), {}), View.plain(each, shapes))
+            for each in tqdm(kept, "features", mininterval=5)
+        ),
+        inputs,
+    )
 
 
-def cached_samples(
-    examples: list[Example], inputs: SsatInputs, side: int, views: int, teacher: Teacher | None
-) -> Samples:
-    samples: Samples = {"ads": [], "photos": []}
-    for example in tqdm(examples, "features", mininterval=5):
-        if (verdict := target_verdict(example, teacher)).isfinite().any():
-            image = example.image(side)
-            rngs = [view_rng(example, index) for index in range(1, views if example.is_ad else 1)]
-            seen = [View.of(image, side), *(View.varied(image, side, slight_crop(rng, 0), rng) for rng in rngs)]
-            samples["ads" if example.is_ad else "photos"].append(
-                Sample([*map(inputs.cached, seen)], verdict, example=example)
-            )
-    return samples
+def all_samples(examples: list[Example], inputs: SsatInputs, shapes: Shapes) -> list[Sample]:
+    """Also damaged ads and images that are no ads. A plain photo is taught as one that offers nothing."""
+
+    def made_up() -> Iterator[tuple[Sample, View]]:
+        for each in tqdm(made_up_images(examples, shapes.canvas_side), "made-up images", mininterval=5):
+            yield Sample(each.sort, each.original, each.targets, {}), View.of(each.image, shapes)
+
+    no_offer = score_targets(NO_OFFER)
+    real = [
+        each if each.example.is_ad else replace(each, targets=each.targets.where(each.targets.isfinite(), no_offer))
+        for each in real_samples(examples, inputs, shapes)
+    ]
+    return real + _with_inputs(made_up(), inputs)
 
 
-def favour_real_ratings(ads: list[Sample]) -> None:
-    """A student cannot match the teacher everywhere, so it should spend its features on the ads that people rated."""
-    liking = VERDICT_FIELDS.index("conversion_intent")
-    for ad in ads:
-        if ad.example and (rating := labelled_verdict(ad.example)[liking]).isfinite():
-            ad.verdict[liking], ad.emphasis[liking] = (ad.verdict[liking] + rating) / 2, RATED_EMPHASIS
-
-
-def made_up_samples(examples: list[Example], inputs: SsatInputs, side: int, teacher: Teacher | None) -> Samples:
-    """Damaged copies of the ads that have boxes, and images that are no ads at all."""
-    ads = {example: example.labelled(side) for example in examples if example.is_ad and example.boxes}
-    samples: Samples = {"damaged": [], "non_ads": []}
-    for example, ad in tqdm(ads.items(), "damaged copies", mininterval=5):
-        rng = view_rng(example, 0)
-        for _ in range(DAMAGED_COPIES):
-            image, damage = damaged(ad, [*ads.values()], rng)
-            verdict = damage.applied_to(target_verdict(example, teacher))
-            samples["damaged"].append(Sample([inputs.cached(View.of(image, side))], verdict))
-        if rng.random() < NON_ADS_PER_AD:
-            image, verdict = non_ad(ad, rng)
-            samples["non_ads"].append(Sample([inputs.cached(View.of(image, side))], verdict))
-    return samples
-
-
-def paper_samples(examples: list[Example], inputs: SsatInputs, side: int) -> Samples:
+def paper_samples(examples: list[Example], inputs: SsatInputs, shapes: Shapes) -> list[Sample]:
     """Labelled images only, augmented anew at every draw, and weighted so that each industry counts alike."""
-    labelled = [example for example in examples if labelled_verdict(example).isfinite().any()]
+    labelled = [example for example in examples if targets_of(example).isfinite().any()]
     counts = Counter(example.industry for example in labelled)
 
-    def vary(example: Example, rng: np.random.Generator) -> list[Tensor]:
-        return inputs.fresh(View.varied(example.image(side), side, slight_crop(rng, flip_chance=0.5), rng))
+    def vary(example: Example, rng: np.random.Generator) -> NamedTensors:
+        return inputs.fresh(View.varied(example, shapes, slight_crop(rng, flip_chance=0.5), rng))
 
-    samples: Samples = {"ads": [], "photos": []}
-    for example in tqdm(labelled, "features", mininterval=5):
-        samples["ads" if example.is_ad else "photos"].append(
-            Sample(
-                [inputs.cached(View.of(example.image(side), side))],
-                labelled_verdict(example),
-                len(labelled) / (len(counts) * counts[example.industry]),
-                functools.partial(vary, example),
-            )
+    return [
+        replace(
+            sample,
+            weight=len(labelled) / (len(counts) * counts[sample.example.industry]),
+            vary=functools.partial(vary, sample.example),
         )
-    return samples
+        for sample in real_samples(labelled, inputs, shapes)
+    ]
 
 
-def verdicts_of(samples: list[Sample]) -> Tensor:
-    return torch.stack([sample.verdict for sample in samples])
+def of_sort(samples: Iterable[Sample], *sorts: str) -> list[Sample]:
+    return [sample for sample in samples if sample.sort in sorts]
+
+
+def of_split(samples: Iterable[Sample], split: str) -> list[Sample]:
+    return [sample for sample in samples if sample.example.split == split]
+
+
+def stacked_targets(samples: list[Sample]) -> Tensor:
+    return torch.stack([sample.targets for sample in samples])
+
+
+def _with_inputs(pairs: Iterable[tuple[Sample, View]], inputs: SsatInputs) -> list[Sample]:
+    return [
+        replace(sample, inputs=tensors)
+        for batch in in_batches(pairs)
+        for (sample, _), tensors in zip(batch, inputs.cached([view for _, view in batch]), strict=True)
+    ]

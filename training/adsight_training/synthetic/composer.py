@@ -8,7 +8,7 @@ from PIL import Image, ImageFilter, ImageOps, ImageStat
 from scipy import ndimage
 
 from adsight.images.decoding import decode
-from adsight_training.data.augmentation import Crop, worn
+from adsight_training.data.augmentation import Crop, resaved
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.labelled import Labelled
 from adsight_training.synthetic.elements import Designer
@@ -72,7 +72,7 @@ class Composer:
                 part = fitted(part, room[0], min(room[1], TALLEST.get(kind, TALLEST_BADGE) * rng.uniform(0.55, 1)))
             spare = (slot[2:] - slot[:2] - part.image.size).clip(min=0)
             ad = ad.covered_by(part, *(slot[:2] + spare * rng.random(2)).astype(int).tolist())
-        return Labelled(worn(ad.image, rng), ad.boxes)
+        return Labelled(resaved(ad.image, rng), ad.boxes)
 
     def stamp(self, ad: Labelled, rng: np.random.Generator) -> Labelled:
         """A real ad with one rare element added, so that those are not learnt as a mark of composed ads."""

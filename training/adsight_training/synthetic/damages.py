@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 from scipy import ndimage
 from torch import Tensor
 
-from adsight.networks.verdict import VERDICT_FIELDS
+from adsight.networks.heads import HEAD_OUTPUTS
 from adsight_training.data.augmentation import Crop
 from adsight_training.data.labelled import Labelled
 from adsight_training.data.labels import as_share
@@ -26,17 +26,17 @@ class Damage:
     needs: tuple[str, ...] = ()
     """The ad must hold one of these kinds."""
 
-    def applied_to(self, verdict: Tensor) -> Tensor:
+    def applied_to(self, targets: Tensor) -> Tensor:
         """The sizes of these falls are chosen, not measured: they teach a direction."""
-        changed = verdict.clone()
+        changed = targets.clone()
         intent, looks = (0.35, 0.7) if self.rule else (0.8, 0.3)
         falls = {"conversion_intent": intent, "aesthetic": looks, "advertising": 0.6}
         for name, fall in falls.items():
-            index = VERDICT_FIELDS.index(name)
-            changed[index] = (verdict[index] - as_share(name, fall) + as_share(name, 0)).clamp(min=0.02)
-        changed[VERDICT_FIELDS.index("attention_capture")] = np.nan
+            index = HEAD_OUTPUTS.index(name)
+            changed[index] = (targets[index] - as_share(name, fall) + as_share(name, 0)).clamp(min=0.02)
+        changed[HEAD_OUTPUTS.index("attention_capture")] = np.nan
         if self.rule:
-            changed[VERDICT_FIELDS.index(self.rule)] = FAILS
+            changed[HEAD_OUTPUTS.index(self.rule)] = FAILS
         return changed
 
 

@@ -7,7 +7,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from adsight.networks.verdict import VERDICT_FIELDS
+from adsight.networks.heads import HEAD_OUTPUTS
 from adsight_training.data.labelled import Labelled
 from adsight_training.data.labels import as_share
 from adsight_training.synthetic.elements import PHRASES, ink_on
@@ -22,16 +22,16 @@ NO_OFFER = {"conversion_intent": 1.3, "advertising": 1.4}
 
 
 def non_ad(ad: Labelled, rng: np.random.Generator) -> tuple[Image.Image, Tensor]:
-    """An image and its verdict. Most take the size of `ad`, so that no shape is learnt as poor."""
+    """An image and its targets. Most take the size of `ad`, so that no shape is learnt as poor."""
     if (faces := ad.elements("face", margin=rng.uniform(0.2, 0.8), largest=1)) and rng.random() < 0.7:
-        return faces[0].image, verdict_of(NO_OFFER)
+        return faces[0].image, score_targets(NO_OFFER)
     painters = (_blank, _gradient, _noise, _noise, _garbled, _lone_word, _lone_word)
     painter = painters[rng.integers(len(painters))]
-    return painter(ad, rng), verdict_of(NO_OFFER if painter is _lone_word else WORTHLESS)
+    return painter(ad, rng), score_targets(NO_OFFER if painter is _lone_word else WORTHLESS)
 
 
-def verdict_of(scores: dict[str, float]) -> Tensor:
-    return torch.tensor([as_share(name, scores[name]) if name in scores else torch.nan for name in VERDICT_FIELDS])
+def score_targets(scores: dict[str, float]) -> Tensor:
+    return torch.tensor([as_share(name, scores[name]) if name in scores else torch.nan for name in HEAD_OUTPUTS])
 
 
 def _colour(rng: np.random.Generator) -> tuple[int, ...]:

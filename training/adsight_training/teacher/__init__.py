@@ -1,1 +1,0 @@
-"""Labels the training ads that lack labels, from the frozen SigLIP tower's features."""
