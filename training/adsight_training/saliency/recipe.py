@@ -80,7 +80,10 @@ def _rescore(rescorer: Rescorer, samples: dict[Example, list[GazeSample]]) -> No
     """Fits `rescorer`, and leaves each sample with what the decoders will read."""
     names = ("detections", "patches", "pooled", "tiles")
     ads = [
-        candidates(*(plain.inputs[name] for name in names), example.boxes.letterboxed(plain.inputs["frame"].numpy()))
+        candidates(
+            **{name: plain.inputs[name] for name in names},
+            truth=example.boxes.letterboxed(plain.inputs["frame"].numpy()),
+        )
         for example, (plain, *_) in samples.items()
         if example.boxes and example.split == "train"
     ]
