@@ -17,7 +17,7 @@ def load_graph(bundle: Bundle, step: Step, settings: Settings) -> Forward:
 
 def require_runtime(settings: Settings) -> None:
     """No runtime ever stands in for one that is missing."""
-    extras = {"torch": "gpu", "timm": "gpu", "ultralytics": "gpu"} if settings.runs_batches else {}
+    extras = dict.fromkeys(("torch", "timm", "transformers", "ultralytics"), "gpu") if settings.runs_batches else {}
     if settings.runtime == "torch-tensorrt":
         extras = dict.fromkeys([*extras, "torch_tensorrt"], "gpu,torch-tensorrt")
     for module, extra in extras.items():
