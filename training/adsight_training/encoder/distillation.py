@@ -47,7 +47,9 @@ def distillation_task(
     adapted = _add_adapters(encoder)
     with_fast_matrices(encoder)
     encoder.set_attn_implementation("eager")  # The fused kind takes a quarter of each step to go backwards on a CPU.
-    spreads = [each.var(dim=0) + 0.1 * each.var(dim=0).mean() for each in _summaries(_wanted(encoder, holdout))]
+    # A held-out ad or two have no spread to speak of.
+    typical = [*holdout, *draw_from_pools(pools, np.random.default_rng(0), max(0, CHUNK - len(holdout)))]
+    spreads = [each.var(dim=0) + 0.1 * each.var(dim=0).mean() for each in _summaries(_wanted(encoder, typical))]
 
     def error(student: nn.Module, batch: Sequence[DistillationSample]) -> Tensor:
         with mixed_precision(student):
