@@ -3,8 +3,19 @@
 import os
 
 from adsight.ads import Ad
+from adsight.brief import Brief
 from adsight.errors import AdsightError, ErrorCode, ScoringError
-from adsight.explain.explanation import Advice, Explanation, Gaze, Region, Rule
+from adsight.explain.explanation import (
+    Advice,
+    BriefCheck,
+    BriefFault,
+    Defect,
+    Explanation,
+    Gaze,
+    Region,
+    Rule,
+    TextLine,
+)
 from adsight.explain.options import Explain
 from adsight.results import Attribute, Element, Failure, PlacementFit, Prediction, Result, Scores
 from adsight.scorer import Scorer
@@ -18,6 +29,10 @@ __all__ = [
     "AdsightError",
     "Advice",
     "Attribute",
+    "Brief",
+    "BriefCheck",
+    "BriefFault",
+    "Defect",
     "Element",
     "ErrorCode",
     "Explain",
@@ -32,4 +47,5 @@ __all__ = [
     "Scorer",
     "Scores",
     "ScoringError",
+    "TextLine",
 ]

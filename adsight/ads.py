@@ -5,10 +5,11 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from adsight.brief import Brief
 from adsight.ensemble import Tensors
 from adsight.errors import ErrorCode, ScoringError
 from adsight.explain.options import Explain
@@ -31,6 +32,8 @@ class Ad:
     """Where the ad will run, such as `meta-reels`. It changes no score."""
     regions: Mapping[str, Sequence[float]] = field(default_factory=dict, hash=False)
     """Named boxes whose gaze an explanation reports. They change no score."""
+    brief: Brief | Mapping[str, Any] | None = field(default=None, hash=False)
+    """What the ad was meant to say and show. An ad with a brief is always explained."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.image, str | os.PathLike | bytes | bytearray | memoryview):
@@ -39,6 +42,9 @@ class Ad:
     @property
     def file(self) -> str | None:
         return os.fspath(self.image) if isinstance(self.image, str | os.PathLike) else None
+
+    def explained_with(self, explain: Explain | None) -> Explain | None:
+        return explain or (None if self.brief is None else Explain())
 
     def to_tensors(self, explain: Explain | None = None) -> Tensors:
         """Reads the file, and returns the ensemble's inputs."""
@@ -51,9 +57,10 @@ class Ad:
                 raise ScoringError(ErrorCode.INVALID_REQUEST, "each box needs a kind and x1, y1, x2, y2") from None
         if self.placement:
             tensors["placement"] = np.array([[self.placement.encode(errors="replace")]], object)
-        if explain:
+        if explain := self.explained_with(explain):
+            brief = explain.brief if self.brief is None else Brief.of(self.brief).over(explain.brief)
             try:
-                options = replace(explain, regions={**explain.regions, **self.regions})
+                options = replace(explain, regions={**explain.regions, **self.regions}, brief=brief)
                 tensors["explain_options"] = np.array([[options.encoded()]], object)
             except (TypeError, ValueError, KeyError):
                 raise ScoringError(ErrorCode.INVALID_REQUEST, "each region needs a name and x1, y1, x2, y2") from None

@@ -11,7 +11,7 @@ from adsight.vocabulary import RULE_STAGES, SCORE_RANGES
 
 DEFAULT_SCORE = "conversion_intent"
 # Where an ad can fall, in the order that it meets them.
-HURDLES = ("input", "placement", *RULE_STAGES)
+HURDLES = ("input", "defects", "brief", "placement", *RULE_STAGES)
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Standing:
     faults: tuple[str, ...]
     """The codes of what failed there."""
     tied: bool = False
+    duplicate_of: int | None = None
+    """The place in the list, from 1, of an earlier ad that this one nearly repeats."""
 
     def to_dict(self) -> dict[str, Any]:
         record = self.outcome.to_dict()
@@ -74,5 +76,10 @@ def _first_fall(result: Result) -> tuple[str | None, tuple[str, ...]]:
     objections = [
         each.code for each in result.explanation.advice if each.code in ("wrong_size", "heavy_file", "hidden_element")
     ]
-    faults = {"placement": objections, **{stage: result.explanation.failed_rules(stage) for stage in RULE_STAGES}}
+    faults = {
+        "defects": [each.code for each in result.explanation.defects if each.gates],
+        "brief": [each.code for each in result.explanation.brief.faults] if result.explanation.brief else [],
+        "placement": objections,
+        **{stage: result.explanation.failed_rules(stage) for stage in RULE_STAGES},
+    }
     return next(((hurdle, tuple(codes)) for hurdle, codes in faults.items() if codes), (None, ()))

@@ -37,12 +37,27 @@ RULE_STAGES = {
 RULES = tuple(rule for rules in RULE_STAGES.values() for rule in rules)
 RATINGS = ("aesthetic", "advertising")
 
+DEFECTS = (
+    "blank",
+    "garbled_text",
+    "placeholder_text",
+    "cut_off",
+    "overlap",
+    "illegible_text",
+    "distorted_subject",
+    "stretched",
+    "no_message",
+)
+# What a designer calls the kinds whose names are jargon.
+KIND_NAMES = {kind: kind for kind in KINDS} | {"cta": "button", "promo": "offer", "certification": "seal"}
+
 # The fields of a record that are also columns of a CSV file.
 PLAIN_FIELDS = ("file", "id", "model", "input_hash", "width", "height", "first_frame_only")
 NESTED_FIELDS = ("elements", "placement", "scanpath", "regions", "salient_overlap", "stages", "rules", "advice")
 LAST_FIELDS = ("heatmap", "error_code", "error_message")
 # Files of 0.1.0 lack these. New columns go at the end, so that none of the others moves.
-ADDED_FIELDS = ("scored_with", "frame_number")
+SCREEN_FIELDS = ("text", "defects", "defect_probabilities", "brief")
+ADDED_FIELDS = ("scored_with", "frame_number", *SCREEN_FIELDS)
 RECORD_FIELDS = (*PLAIN_FIELDS, *NESTED_FIELDS, *LAST_FIELDS, *ADDED_FIELDS)
 
 # What stands behind each output of the shipped presets.

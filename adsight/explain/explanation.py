@@ -1,8 +1,9 @@
 """The typed explanation. It travels as the JSON of the `explanation` output."""
 
 import json
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from adsight.images.geometry import Box
 from adsight.vocabulary import RULE_STAGES
@@ -55,6 +56,44 @@ class Advice:
 
 
 @dataclass(frozen=True)
+class TextLine:
+    text: str
+    """Letter for letter, as it is drawn."""
+    box: Box
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Defect:
+    code: str
+    probability: float
+    box: Box
+    message: str
+    gates: bool
+    """Otherwise it only advises, and fails no ad."""
+
+
+@dataclass(frozen=True)
+class BriefFault:
+    code: str
+    expected: str | None
+    """None where nothing should be, as for a forbidden word."""
+    found: str | None
+    box: Box | None
+    """Both are None if nothing like it was found."""
+    message: str
+
+
+@dataclass(frozen=True)
+class BriefCheck:
+    met: bool
+    faults: tuple[BriefFault, ...]
+
+
+Boxed = TypeVar("Boxed", Advice, TextLine, Defect, BriefFault)
+
+
+@dataclass(frozen=True)
 class Explanation:
     scanpath: tuple[tuple[int, int], ...]
     """Fixations in order, as x and y in pixels."""
@@ -65,7 +104,17 @@ class Explanation:
     """Whether the first fixations reach the `product` and the `logo`; None where the ad shows none."""
     rules: dict[str, Rule]
     advice: tuple[Advice, ...]
-    """At most three fixes, worst first."""
+    """Fixes, worst first."""
+    text: tuple[TextLine, ...]
+    """In reading order. Empty if the text was not read."""
+    defects: tuple[Defect, ...]
+    """Those that are likelier than their threshold, likeliest first."""
+    defect_probabilities: dict[str, float]
+    """For every defect that was assessed, found or not."""
+    brief: BriefCheck | None
+    """None without a brief."""
+    fingerprint: str = field(repr=False)
+    """A tiny copy of the ad, by which near-duplicates are told."""
     noise: dict[str, float] = field(repr=False)
     """By score: how far it moves when an ad is only saved again."""
     agreement: dict[str, str] = field(repr=False)
@@ -86,13 +135,19 @@ class Explanation:
     @classmethod
     def decoded(cls, encoded: bytes) -> "Explanation":
         fields = json.loads(encoded)
+        brief = fields["brief"]
         return cls(
             tuple(map(tuple, fields["scanpath"])),
             tuple(Gaze(**gaze) for gaze in fields["element_gaze"]),
             {name: Region(tuple(each["box"]), Gaze(**each["gaze"])) for name, each in fields["regions"].items()},
             fields["salient_overlap"],
             {name: Rule(**rule) for name, rule in fields["rules"].items()},
-            tuple(Advice(**{**each, "box": tuple(each["box"])}) for each in fields["advice"]),
+            _boxed(Advice, fields["advice"]),
+            _boxed(TextLine, fields["text"]),
+            _boxed(Defect, fields["defects"]),
+            fields["defect_probabilities"],
+            brief and BriefCheck(brief["met"], _boxed(BriefFault, brief["faults"])),
+            fields["fingerprint"],
             fields["noise"],
             fields["agreement"],
         )
@@ -110,5 +165,17 @@ class Explanation:
                 for name in names
                 for rule in [self.rules[name]]
             },
-            "advice": [{**vars(each), "box": [*each.box]} for each in self.advice],
+            "advice": _records(self.advice),
+            "text": _records(self.text),
+            "defects": _records(self.defects),
+            "defect_probabilities": self.defect_probabilities,
+            **({"brief": {"met": self.brief.met, "faults": _records(self.brief.faults)}} if self.brief else {}),
         }
+
+
+def _boxed(kind: Callable[..., Boxed], records: list[dict[str, Any]]) -> tuple[Boxed, ...]:
+    return tuple(kind(**each | {"box": each["box"] and tuple(each["box"])}) for each in records)
+
+
+def _records(items: Iterable[Boxed]) -> list[dict[str, Any]]:
+    return [vars(each) | {"box": each.box and [*each.box]} for each in items]

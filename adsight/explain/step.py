@@ -38,6 +38,11 @@ class Explainer:
             {kind: _is_salient(observed, kind) for kind in ("product", "logo")},
             rules,
             advise(observed, rules, self._norms, slot, len(tensors["image"].item())),
+            (),
+            (),
+            {},
+            None,
+            "",
             self._norms.noise,
             self._agreement,
         )

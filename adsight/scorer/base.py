@@ -101,7 +101,10 @@ class ConcurrentScorer(ABC):
         """Queues one image and returns at once."""
         if os.getpid() != self._process:  # Threads and gRPC channels do not survive a fork; this would hang.
             raise AdsightError(f"this {type(self).__name__} was made before a fork; make one in each process")
-        return self._batcher.submit(_Request(image if isinstance(image, Ad) else Ad(image), *request_for(**extras)))
+        ad = image if isinstance(image, Ad) else Ad(image)
+        if ad.brief is not None:
+            extras["explain"] = extras.get("explain") or True
+        return self._batcher.submit(_Request(ad, *request_for(**extras)))
 
     def close(self) -> None:
         self._batcher.close()

@@ -14,7 +14,15 @@ from typing import Any, TypeAlias
 from adsight.errors import WriteError
 from adsight.system.command_line import terminal_lines
 from adsight.system.files import write_errors_naming
-from adsight.vocabulary import ADDED_FIELDS, ATTRIBUTE_LABELS, LAST_FIELDS, NESTED_FIELDS, PLAIN_FIELDS, SCORE_RANGES
+from adsight.vocabulary import (
+    ADDED_FIELDS,
+    ATTRIBUTE_LABELS,
+    LAST_FIELDS,
+    NESTED_FIELDS,
+    PLAIN_FIELDS,
+    SCORE_RANGES,
+    SCREEN_FIELDS,
+)
 
 Record: TypeAlias = dict[str, Any]
 
@@ -67,7 +75,7 @@ class Csv:
         for name, attribute in record.get("attributes", {}).items():
             cells |= {name: attribute["label"], f"{name}_probability": attribute["probability"]}
         cells |= {f"error_{part}": text for part, text in record.get("error", {}).items()}
-        cells |= {name: json.dumps(record[name]) for name in NESTED_FIELDS if name in record}
+        cells |= {name: json.dumps(record[name]) for name in (*NESTED_FIELDS, *SCREEN_FIELDS) if name in record}
         return _csv_line(self._inert(cells.get(column, "")) for column in self._columns)
 
     def read(self, lines: Iterator[str]) -> Iterator[Record]:

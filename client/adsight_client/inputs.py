@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from adsight.ads import Ad
-from adsight.errors import AdsightError
+from adsight.brief import Brief
+from adsight.errors import AdsightError, ScoringError
 from adsight.images.sources import ImageFinder
 from adsight.system.command_line import terminal_lines
 
 STANDARD_INPUT = "-"
-MANIFEST_KEYS = {"file", "id", "boxes", "placement", "regions"}
+MANIFEST_KEYS = {"file", "id", "boxes", "placement", "regions", "brief"}
 
 
 def list_ads(paths: Sequence[str], finder: ImageFinder) -> Iterator[Ad]:
@@ -52,6 +53,8 @@ def _manifest_ads(path: str) -> Iterator[Ad]:
                 raise AdsightError(f"{path}, line {number}: not UTF-8; save the manifest as UTF-8") from None
             except json.JSONDecodeError as error:
                 raise AdsightError(f"{path}, line {number}: not one JSON object on one line ({error.msg})") from None
+            except ScoringError as error:
+                raise AdsightError(f"{path}, line {number}: {error.message}") from None
             except ValueError as error:
                 raise AdsightError(f"{path}, line {number}: {error}") from None
 
@@ -69,4 +72,5 @@ def _manifest_ad(row: Any, folder: str) -> Ad:
     if not isinstance(regions := row.get("regions") or {}, dict):
         raise ValueError('"regions" must be an object such as {"headline": [x1, y1, x2, y2]}')
     ad_id, placement = (None if row.get(key) is None else str(row[key]) for key in ("id", "placement"))
-    return Ad(os.path.join(folder, row["file"]), boxes, ad_id, placement, regions)
+    brief = None if row.get("brief") is None else Brief.of(row["brief"], folder)
+    return Ad(os.path.join(folder, row["file"]), boxes, ad_id, placement, regions, brief)

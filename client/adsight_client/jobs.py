@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from adsight import Ad, AdsightError, Explain, Failure, Result, Scorer
+from adsight import Ad, AdsightError, Brief, Explain, Failure, Result, Scorer
 from adsight.explain.options import SALIENCY_SOURCES
 from adsight.images.sources import ImageFinder
 from adsight.scorer.base import ConcurrentScorer
@@ -57,8 +57,9 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=X1,Y1,X2,Y2",
         help="report the gaze on a box, in pixels or fractions; one named after a kind replaces those detections",
     )
+    explaining.add_argument("--brief", type=Path, metavar="FILE", help="JSON: what the ads must say and show")
     explaining.add_argument(
-        "--ocr", action="store_true", help="read the text, to assess its tone (needs the ocr extra)"
+        "--ocr", action=argparse.BooleanOptionalAction, help="read the text (default: when explaining)"
     )
     explaining.add_argument(
         "--saliency", choices=SALIENCY_SOURCES, help=f"the source of gaze (default: {Explain.saliency})"
@@ -108,8 +109,9 @@ def open_job(arguments: argparse.Namespace, explain: bool, skipped_folder: Path 
     regions = {name: box for name, box in arguments.region if name not in KINDS}
     if len(boxes) + len(regions) < len(arguments.region):
         raise AdsightError("two regions have the same name")
-    options = Explain(arguments.saliency or Explain.saliency, arguments.ocr, dict(arguments.threshold), regions)
-    explained = explain or arguments.region or arguments.saliency or options != Explain()
+    brief, reads = arguments.brief and Brief.read(arguments.brief), arguments.ocr is not False
+    options = Explain(arguments.saliency or Explain.saliency, reads, dict(arguments.threshold), regions, brief)
+    explained = any((explain, arguments.region, arguments.saliency, arguments.ocr, arguments.threshold, brief))
 
     total, finder = count_ads(arguments.paths, ImageFinder(skipped_folder)), ImageFinder(skipped_folder)
 
@@ -123,7 +125,7 @@ def open_job(arguments: argparse.Namespace, explain: bool, skipped_folder: Path 
     with _open_scorer(arguments) as scorer:
         # A first call ends a job whose server is absent, or cannot do what is asked, before anything is written.
         probe = Ad(ONE_PIXEL_GIF, placement=arguments.placement)
-        answer = scorer.score(probe, explain=Explain(ocr=options.ocr) if explained else False)
+        answer = scorer.score(probe, explain=Explain(ocr=reads, brief=brief) if explained else False)
         yield Job(scorer, answer.model, tuple(answer.fitted), ads(), total, options if explained else None, finder)
 
 
