@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-full weights gpu-check constraints
+.PHONY: demo test test-full browser weights gpu-check constraints
 
 demo: .venv/installed
 	.venv/bin/python examples/demo.py
@@ -12,8 +12,15 @@ test: .venv-dev/installed
 	.venv-dev/bin/mypy
 	OMP_NUM_THREADS=1 .venv-dev/bin/pytest --numprocesses 2 --dist loadfile
 
-test-full: test
+test-full: test browser
 	.venv-dev/bin/pytest -m full
+
+# Chromium and axe-core, for the tests of pages. Outside Debian, install chromium and npm yourself first.
+APT_GET = $(if $(filter 0,$(shell id -u)),,sudo )apt-get
+MISSING = $(strip $(foreach program,chromium npm,$(if $(shell command -v $(program)),,$(program))))
+browser: .venv-dev/installed
+	$(if $(MISSING),$(APT_GET) update && $(APT_GET) install --yes --no-install-recommends $(MISSING) fonts-liberation)
+	npm install --silent --no-save --no-package-lock --ignore-scripts --prefix .venv-dev axe-core@4.14.1
 
 # Makes the shipped presets again, in adsight/bundles. It resumes: make weights DATA=path/to/data
 TRAIN = .venv-dev/bin/adsight-train

@@ -10,7 +10,8 @@ from PIL import Image, ImageFilter
 from adsight import AdsightError
 from adsight.ranking import rank
 from adsight_client.cli import main
-from helpers import EXAMPLES, FEED, STORY, records, run
+from browser import accessibility_faults, chromium, open_page
+from helpers import EXAMPLES, FEED, STORY, records
 
 HOSTILE = "<img src=x onerror=document.title=1>\"'&.jpg"
 
@@ -97,12 +98,12 @@ def test_a_report_replaces_only_a_report(command):
     assert STORY.name in Path("report.html").read_text()
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.full
 def test_in_a_browser_a_stands_beside_b_and_no_name_runs(command):
     shutil.copy(FEED, HOSTILE)
     command("report", HOSTILE, *EXAMPLES)
-    offline = ["--headless", "--no-sandbox", "--user-data-dir=browser", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    page = run("chromium", *offline, "--dump-dom", Path("report.html").resolve().as_uri()).stdout
-    assert "<title>adsight report</title>" in page
-    assert page.count("<figure") == 5 + 2
-    assert page.count('">too close to call</td>') == 6
+    with chromium() as browser, open_page(browser, Path("report.html").resolve().as_uri()) as page:
+        assert page.title() == "adsight report"
+        assert page.locator("figure").count() == 5 + 2
+        assert page.get_by_role("cell", name="too close to call").count() == 6
+        assert not accessibility_faults(page)

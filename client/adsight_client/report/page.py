@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +12,6 @@ import jinja2
 from adsight.ranking import chosen_score, rank
 from adsight.results import Failure, Result
 from adsight.settings import Settings
-from adsight.system.files import atomic_write
 from adsight.vocabulary import EVIDENCE, RULE_STAGES, SCORE_RANGES
 from adsight_client.formats import score_text
 from adsight_client.report.pictures import ad_picture, heat_picture
@@ -27,17 +27,24 @@ def is_report(path: Path) -> bool:
         return file.read(len(_OPENING)) == _OPENING
 
 
-def write_report(outcomes: list[Result | Failure], out: Path, left_out: str = "") -> None:
-    """The results need explanations and heatmaps."""
-    results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
+def render_report(
+    outcomes: Sequence[Result | Failure], encoded: Callable[[int], bytes], by: str | None = None, left_out: str = ""
+) -> str:
+    """The whole page, which loads nothing and carries its own security policy.
+
+    The results need explanations and heatmaps. `encoded(index)` gives the file of the result at that index; it is
+    called once for each, from several threads, so that the files need not all be in memory. `by` is as for `rank`.
+    """
+    scored = {index: outcome for index, outcome in enumerate(outcomes) if isinstance(outcome, Result)}
+    results = [*scored.values()]
     side = max(SMALLEST_SIDE, min(LARGEST_SIDE, math.isqrt(PIXEL_BUDGET // len(outcomes))))
     with ThreadPoolExecutor(Settings().thread_count) as pool:
-        pictures = [*pool.map(lambda result: ad_picture(result, side), results)]
+        pictures = [*pool.map(lambda index: ad_picture(scored[index], encoded(index), side), scored)]
     # Replicas in the middle of a rollout may differ in their scores.
     names = dict.fromkeys(name for each in results for name in each.all_scores)
     shown = [name for name in names if not any(math.isnan(each.all_scores.get(name, math.nan)) for each in results)]
     preferred = chosen_score(None, [name for name in shown if name not in SCORE_RANGES])
-    ranked_by = preferred if preferred in shown else "brand_attention"
+    ranked_by = by or (preferred if preferred in shown else "brand_attention")
     standings = {id(standing.outcome): standing for standing in rank(results, ranked_by)}
 
     script = (_FOLDER / "report.js").read_text("utf-8")
@@ -60,6 +67,4 @@ def write_report(outcomes: list[Result | Failure], out: Path, left_out: str = ""
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(out) as partial:
-        partial.write_bytes(page.encode(errors="backslashreplace"))
+    return page.encode(errors="backslashreplace").decode()  # A file's name need not be valid UTF-8.

@@ -2,7 +2,6 @@
 
 import base64
 import io
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +15,8 @@ _STOPS = (0, 0.12, 0.35, 0.65, 1)
 _COLOURS = np.array([(10, 10, 50, 120), (40, 60, 200, 110), (0, 200, 170, 130), (255, 220, 0, 165), (235, 30, 20, 185)])
 
 
-def ad_picture(result: Result, longest_side: int) -> str:
-    assert result.file
-    image = decode(Path(result.file).read_bytes(), min(longest_side, max(result.width, result.height))).image
+def ad_picture(result: Result, encoded: bytes, longest_side: int) -> str:
+    image = decode(encoded, min(longest_side, max(result.width, result.height))).image
     return _data_url(image, "JPEG", quality=78)
 
 
