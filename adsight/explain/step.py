@@ -6,6 +6,7 @@ from adsight.bundle import NORMS_FILE, Bundle
 from adsight.ensemble import MAX_ADVICE, Tensors
 from adsight.errors import ErrorCode, ScoringError
 from adsight.explain.advice import advise
+from adsight.explain.drivers import cite_drivers, read_drivers
 from adsight.explain.explanation import Explanation
 from adsight.explain.norms import Norms
 from adsight.explain.observation import Observation, observe
@@ -21,6 +22,7 @@ class Explainer:
     def __init__(self, bundle: Bundle, placements: dict[str, Placement]) -> None:
         self._norms = Norms.read(bundle.folder) if (bundle.folder / NORMS_FILE).exists() else None
         self._agreement, self._placements = bundle.agreement(), placements
+        self._drivers = read_drivers(bundle)
 
     def __call__(self, tensors: Tensors) -> Tensors:
         if not self._norms:
@@ -37,7 +39,8 @@ class Explainer:
             observed.regions,
             {kind: _is_salient(observed, kind) for kind in ("product", "logo")},
             rules,
-            advise(observed, rules, self._norms, slot, len(tensors["image"].item())),
+            advise(observed, rules, self._norms, slot, len(tensors["image"].item()))
+            + cite_drivers(self._drivers, tensors),
             (),
             (),
             {},
@@ -46,7 +49,7 @@ class Explainer:
             self._norms.noise,
             self._agreement,
         )
-        codes = [advice.code.encode() for advice in explanation.advice]
+        codes = [advice.code.encode() for advice in explanation.advice[:MAX_ADVICE]]
         return {
             "scanpath": np.array([explanation.scanpath], np.float32),
             "scanpath_heatmap": observed.heatmap[None].astype(np.float32),

@@ -1,0 +1,94 @@
+"""Drivers: the traits that went with a user's own outcomes, and the advice that cites those an ad lacks."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from adsight.bundle import Bundle
+from adsight.ensemble import Tensors
+from adsight.explain.explanation import Advice
+from adsight.explain.traits import TRAITS, element_boxes, measure_traits
+from adsight.images.geometry import Box, as_box
+
+DRIVER_CODE = "driver"
+MOST_CITED = 3
+
+
+@dataclass(frozen=True)
+class Driver:
+    trait: str
+    worse: float
+    better: float
+    """The two values that are compared: 0 and 1, or the quartiles of the user's ads."""
+    effect: float
+    """What the outcome gains from `worse` to `better`."""
+    low: float
+    high: float
+    is_relative: bool
+    """The three are shares of the outcome, as for a rate. Otherwise they are in its own unit."""
+
+    @property
+    def sides(self) -> tuple[str, str]:
+        """The better and the worse one, in words."""
+        trait = TRAITS[self.trait]
+        return (trait.more, trait.less) if self.better > self.worse else (trait.less, trait.more)
+
+    @property
+    def comparison(self) -> str:
+        if amount := TRAITS[self.trait].amount:
+            return f"{self.sides[0]} ({amount.format(self.better)}, against {amount.format(self.worse)})"
+        return self.sides[0]
+
+    @property
+    def gain(self) -> str:
+        effect, low, high = (
+            f"{each:,.0%}" if self.is_relative and each >= 0.01 else self._three_digits(each)
+            for each in (self.effect, self.low, self.high)
+        )
+        return f"{effect} higher ({low} to {high})"
+
+    def is_lacking(self, value: float) -> bool:
+        """Whether `value` is nearer to the worse side. NaN never is."""
+        return abs(value - self.worse) < abs(value - self.better)
+
+    def _three_digits(self, value: float) -> str:
+        return f"{100 * value:.2g}%" if self.is_relative else f"{float(f'{value:.3g}'):,.12g}"
+
+
+def read_drivers(bundle: Bundle) -> list[tuple[str, Driver]]:
+    """Each with its score's name: the score that was fitted last comes first, and then the strongest driver."""
+    evidence = bundle.evidence()
+    return [
+        (name, Driver(**fields)) for name in bundle.fitted[::-1] for fields in evidence.get(name, {}).get("drivers", ())
+    ]
+
+
+def cite_drivers(drivers: list[tuple[str, Driver]], tensors: Tensors) -> tuple[Advice, ...]:
+    """`tensors` are the explain step's inputs."""
+    return tuple(itertools.islice(_lacking(drivers, tensors), MOST_CITED)) if drivers else ()
+
+
+def _lacking(drivers: list[tuple[str, Driver]], tensors: Tensors) -> Iterator[Advice]:
+    values = measure_traits(tensors)
+    for score, driver in drivers:
+        # Where two scores share a trait the first decides, so that advice neither repeats nor contradicts itself.
+        value = values.pop(driver.trait, np.nan)
+        if driver.is_lacking(value):
+            trait = TRAITS[driver.trait]
+            here = f" This one has {trait.amount.format(value)}." if trait.amount else ""
+            message = (
+                f"Try {driver.comparison}: in your ads it went with a {score} {driver.gain}, "
+                f"which is an association and no proof.{here}"
+            )
+            yield Advice(
+                DRIVER_CODE, _place(trait.kind, tensors), driver.trait, round(value, 4), driver.better, message
+            )
+
+
+def _place(kind: str, tensors: Tensors) -> Box:
+    """Around the elements of that kind, or else the whole ad."""
+    if kind and len(boxes := element_boxes(tensors["layout"][0], kind)):
+        return as_box(np.r_[boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])
+    return as_box(np.r_[0, 0, tensors["frame"][0, 4:]])
