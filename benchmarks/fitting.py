@@ -22,8 +22,8 @@ from adsight.images.decoding import decode
 from adsight.results import expect_result
 from adsight.settings import Settings
 from adsight.vocabulary import SCORE_RANGES
-from adsight_training.fitting.embeddings import Embedder
 from adsight_training.fitting.folds import make_folds
+from adsight_training.fitting.measurements import Measurer
 from adsight_training.fitting.outcomes import read_outcomes
 from adsight_training.fitting.table import read_export
 from adsight_training.fitting.validation import validate
@@ -86,7 +86,7 @@ def agreements(model: Path, name: str, ads: list[dict[str, Any]]) -> dict[str, n
 
 def shuffles(table: Path, model: str) -> None:
     outcomes = read_outcomes(read_export(table, table.stem, {}), None)[0]
-    scores, embeddings, _ = Embedder(Settings(model))([*outcomes.files])
+    (scores, _, embeddings), _ = Measurer(Settings(model))([*outcomes.files])
     folds = make_folds(outcomes, embeddings)
     shuffled = (
         replace(outcomes, values=np.random.default_rng(seed).permutation(outcomes.values)) for seed in range(100)

@@ -1,4 +1,5 @@
 import csv
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance
 
-from adsight import Scorer
+from adsight import Explain, Scorer
 from adsight.bundle import open_bundle
 from adsight.steps.preprocess import Preprocessor
 from adsight_client import Client
@@ -115,13 +116,23 @@ def test_a_fitted_score_appears_everywhere(export, scorer, capfd):
     assert "no image for 'gone.jpg'" in finished.stderr
     assert "broken.jpg: not a whole JPEG" in finished.stderr
     assert f"Left out 2 of {ADS + 2} rows (under 0.1% of trials)." in finished.stdout
-    assert Image.open("mine/ctr.png").format == "PNG"
+    assert Image.open("mine/ctr.png").format == Image.open("mine/ctr-drivers.png").format == "PNG"
+    assert re.search(r"^1\. \d+% higher ctr \(\d+% to \d+%\) with a lighter picture", finished.stdout, re.MULTILINE)
+    assert "associations, not proven causes" in finished.stdout
     assert open_bundle().id == scorer.model_id
     assert adsight_train(["fit", str(table), "--name", "profit", "--model", "mine", "--out", "both"]) == 0
 
     with Scorer("both") as fitted, serving("--model", "both") as (_, address), Client(address) as client:
         results = fitted.score_many(unseen)
         assert client.score_many(unseen) == results
+        extremes = [unseen[brightness.argmin()], unseen[brightness.argmax()]]
+        dark, light = explained = fitted.score_many(extremes, explain=Explain(ocr=False))
+        assert client.score_many(extremes, explain=Explain(ocr=False)) == explained
+    usual = scorer.score(extremes[0], explain=Explain(ocr=False)).explanation.advice
+    assert dark.explanation.advice[: len(usual)] == usual
+    cited = dark.explanation.advice[len(usual)]
+    assert (cited.code, cited.measure, "higher profit" in cited.message) == ("driver", "brightness", True)
+    assert "brightness" not in [each.measure for each in light.explanation.advice]
     assert results[0].scores == scorer.score(unseen[0]).scores
     for name, truth in (("ctr", 0.001 * np.exp(2 * brightness)), ("profit", 1e6 * (brightness - 0.5))):
         predictions = [result.fitted[name] for result in results]
@@ -142,7 +153,7 @@ def test_a_fitted_score_appears_everywhere(export, scorer, capfd):
 def test_luck_gets_no_bundle_and_a_second_fit_scores_nothing(export, capsys, monkeypatch):
     arguments = ["fit", str(export[0]), "--name", "luck", "--out", "mine"]
     assert adsight_train(arguments) == 1
-    assert "no better than chance" in capsys.readouterr().out
+    assert re.search("No drivers: none of .*\nThe fit is no better than chance", capsys.readouterr().out)
     scored, preprocess = [], Preprocessor.__call__
     monkeypatch.setattr(
         Preprocessor, "__call__", lambda self, inputs: scored.append(inputs["image"].item()) or preprocess(self, inputs)

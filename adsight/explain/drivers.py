@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -36,25 +37,24 @@ class Driver:
         return (trait.more, trait.less) if self.better > self.worse else (trait.less, trait.more)
 
     @property
-    def comparison(self) -> str:
-        if amount := TRAITS[self.trait].amount:
-            return f"{self.sides[0]} ({amount.format(self.better)}, against {amount.format(self.worse)})"
-        return self.sides[0]
+    def levels(self) -> str:
+        """The two values in words. Empty for a trait that an ad either has or has not."""
+        trait = TRAITS[self.trait]
+        better, worse = map(trait.amount.format, (self.better, self.worse))
+        return better and f"{trait.unit.format(better)} rather than {worse}"
 
-    @property
-    def gain(self) -> str:
-        effect, low, high = (
-            f"{each:,.0%}" if self.is_relative and each >= 0.01 else self._three_digits(each)
-            for each in (self.effect, self.low, self.high)
-        )
-        return f"{effect} higher ({low} to {high})"
+    def gain(self, score: str) -> str:
+        effect, low, high = map(self._shown, (self.effect, self.low, self.high))
+        return f"{effect} higher {score} ({low} to {high})"
 
-    def is_lacking(self, value: float) -> bool:
-        """Whether `value` is nearer to the worse side. NaN never is."""
+    def is_lacking(self, value: Any) -> Any:
+        """Whether `value`, or each in an array, is nearer to the worse side. NaN never is."""
         return abs(value - self.worse) < abs(value - self.better)
 
-    def _three_digits(self, value: float) -> str:
-        return f"{100 * value:.2g}%" if self.is_relative else f"{float(f'{value:.3g}'):,.12g}"
+    def _shown(self, gain: float) -> str:
+        if self.is_relative:
+            return f"{gain:,.0%}" if gain >= 0.01 else f"{gain:.1%}"
+        return f"{float(f'{gain:.3g}'):,.12g}"
 
 
 def read_drivers(bundle: Bundle) -> list[tuple[str, Driver]]:
@@ -76,15 +76,17 @@ def _lacking(drivers: list[tuple[str, Driver]], tensors: Tensors) -> Iterator[Ad
         # Where two scores share a trait the first decides, so that advice neither repeats nor contradicts itself.
         value = values.pop(driver.trait, np.nan)
         if driver.is_lacking(value):
-            trait = TRAITS[driver.trait]
-            here = f" This one has {trait.amount.format(value)}." if trait.amount else ""
-            message = (
-                f"Try {driver.comparison}: in your ads it went with a {score} {driver.gain}, "
-                f"which is an association and no proof.{here}"
-            )
-            yield Advice(
-                DRIVER_CODE, _place(trait.kind, tensors), driver.trait, round(value, 4), driver.better, message
-            )
+            yield _advice(score, driver, value, tensors)
+
+
+def _advice(score: str, driver: Driver, value: float, tensors: Tensors) -> Advice:
+    trait = TRAITS[driver.trait]
+    here = trait.amount and f", and this one has {trait.amount.format(value)}"
+    message = (
+        f"Try {driver.sides[0]}: in your ads, {driver.levels or 'that'} went with {driver.gain(score)}{here}. "
+        "It is an association, not a proven cause."
+    )
+    return Advice(DRIVER_CODE, _place(trait.kind, tensors), driver.trait, round(value, 4), driver.better, message)
 
 
 def _place(kind: str, tensors: Tensors) -> Box:

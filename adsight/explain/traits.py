@@ -36,34 +36,37 @@ class Trait:
     less: str
     """Both follow "try" and "with"."""
     amount: str = ""
-    """A template for a value. Without one, an ad either has the trait or has not."""
+    """A value's format. Without one, an ad either has the trait or has not."""
+    unit: str = ""
+    """A template that says what such a value is."""
     kind: str = ""
     """The element that it is about."""
 
 
-def _has(thing: str, kind: str = "") -> Trait:
-    return Trait(thing, f"no {thing.removeprefix('an ').removeprefix('a ')}", kind=kind)
-
-
 def _traits_of(kind: str) -> dict[str, Trait]:
     name = KIND_NAMES[kind]
-    presence = {kind: _has(f"{'an' if name[0] in 'aeiou' else 'a'} {name}", kind)}
+    presence = {kind: Trait(f"{'an' if name[0] in 'aeiou' else 'a'} {name}", f"no {name}", kind=kind)}
     if kind not in COMMON_KINDS:
         return presence
-    gaze = {f"{kind}_gaze": Trait(f"more gaze on the {name}", f"less gaze on the {name}", "{:.1%} of gaze", kind)}
+    gaze = {f"{kind}_gaze": Trait(f"more gaze on the {name}", f"less gaze on the {name}", "{:.1%}", "{} of gaze", kind)}
     if kind == "text":
-        return {"text_area": Trait("more text", "less text", "{:.1%} of the ad", kind), **gaze}
-    return presence | {f"{kind}_area": Trait(f"a larger {name}", f"a smaller {name}", "{:.1%} of the ad", kind)} | gaze
+        return {"text_area": Trait("more text", "less text", "{:.1%}", "{} of the ad", kind), **gaze}
+    return (
+        presence
+        | {f"{kind}_area": Trait(f"a larger {name}", f"a smaller {name}", "{:.1%}", "{} of the ad", kind)}
+        | gaze
+    )
 
 
+# Fitted bundles store these names.
 TRAITS = {
     **{name: trait for kind in KINDS for name, trait in _traits_of(kind).items()},
-    "text_lines": Trait("more lines of text", "fewer lines of text", "{:.0f}", "text"),
-    "brightness": Trait("a lighter picture", "a darker picture", "brightness {:.0%}"),
-    "contrast": Trait("more contrast", "less contrast", "contrast {:.0%}"),
-    "colourfulness": Trait("stronger colours", "quieter colours", "colourfulness {:.0f}"),
+    "text_lines": Trait("more lines of text", "fewer lines of text", "{:.0f}", "{} lines", "text"),
+    "brightness": Trait("a lighter picture", "a darker picture", "{:.0%}", "a brightness of {}"),
+    "contrast": Trait("more contrast", "less contrast", "{:.0%}", "a contrast of {}"),
+    "colourfulness": Trait("stronger colours", "quieter colours", "{:.0f}", "a colourfulness of {}"),
     **{hue.split()[0]: Trait(f"plenty of {hue}", f"little {hue}") for hue in HUES},
-    "empty_space": Trait("more empty space", "less empty space", "{:.0%} of the ad"),
+    "empty_space": Trait("more empty space", "less empty space", "{:.0%}", "{} of the ad"),
     **{style: Trait(thing, f"a style other than {thing}") for style, thing in _STYLES.items()},
     **{shape: Trait(f"a {shape} format", f"a format other than {shape}") for shape in SHAPES},
 }

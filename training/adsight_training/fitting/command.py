@@ -15,10 +15,12 @@ from adsight.settings import Settings
 from adsight.system.command_line import chosen_settings, terminal_lines
 from adsight.vocabulary import ATTRIBUTE_LABELS, EVIDENCE, RECORD_FIELDS
 from adsight_export.staging import check_free, staged
-from adsight_training.fitting.embeddings import Embedder
+from adsight_training.fitting.driver_presentation import draw_drivers, driver_lines
+from adsight_training.fitting.driver_search import find_drivers
 from adsight_training.fitting.fitted_bundle import write_fitted
 from adsight_training.fitting.folds import make_folds
 from adsight_training.fitting.head import fit_head
+from adsight_training.fitting.measurements import Measurer
 from adsight_training.fitting.outcomes import Outcomes, read_outcomes
 from adsight_training.fitting.presentation import agreement, draw_plot, validation_lines
 from adsight_training.fitting.table import HEADERS, Table, read_export
@@ -41,35 +43,44 @@ def fit(arguments: argparse.Namespace) -> int:
     sys.stderr.write(terminal_lines(*omissions.lines))
     _check_size(outcomes)
 
-    with closing(Embedder(settings)) as embed:
+    with closing(Measurer(settings)) as measure:
         files, file_of_ad = np.unique(outcomes.files, return_inverse=True)
-        scores, embeddings, faults = embed([*files])
+        measured, faults = measure([*files])
         lines = [omissions.leave_out_file(files[index], fault) for index, fault in sorted(faults.items())]
         sys.stderr.write(terminal_lines(*lines))
         readable = ~np.isin(file_of_ad, [*faults])
         outcomes, kept = outcomes[readable], file_of_ad[readable]
-        scores, embeddings = scores[kept], embeddings[kept]
+        scores, traits, embeddings = (each[kept] for each in measured)
         _check_size(outcomes)
 
         folds = make_folds(outcomes, embeddings)
         validation, meaning = validate(outcomes, scores, embeddings, folds), _meaning(omissions.table)
         heading = f"{name} is {meaning}, for {len(outcomes)} {_ads_from(omissions.table)}. {omissions.summary()}"
         sys.stdout.write(terminal_lines(heading.rstrip(), *validation_lines(validation)))
+        findings = find_drivers(outcomes, traits, folds.creatives)
+        sys.stdout.write(terminal_lines(*driver_lines(findings, name, outcomes)))
         if not validation.beats_chance:
             print("The fit is no better than chance, so no bundle was written.")
             return 1
         head = fit_head(outcomes, embeddings, folds.units)
-        noise = resave_noise([*map(Path, outcomes.files)], lambda images: head(embed(images)[1]), RESAVED_ADS).item()
+        paths = [*map(Path, outcomes.files)]
+        noise = resave_noise(paths, lambda images: head(measure(images)[0].embeddings), RESAVED_ADS).item()
 
     evidence = {
         "labels": f"Fitted to {meaning}.",
         "trained_on": {"own": len(outcomes)},
         "agreement_on_val": agreement(validation),
+        "drivers": [*map(vars, findings.drivers)],
     }
     with staged(arguments.out) as folder:
         bundle = write_fitted(source, folder, name, head, validation, noise, evidence)
         draw_plot(validation, name, folder / f"{name}.png")
-    print(f"{bundle.id} is in {arguments.out}, with its plot in {arguments.out / name}.png")
+        picture = folder / f"{name}-drivers.png"
+        picture.unlink(missing_ok=True)  # The source's, where a score is replaced.
+        if findings.drivers:
+            draw_drivers(findings, name, outcomes, traits, folds.creatives, picture)
+    drawn = f" and its drivers in {arguments.out / picture.name}" if findings.drivers else ""
+    print(f"{bundle.id} is in {arguments.out}, with its plot in {arguments.out / name}.png{drawn}")
     return 0
 
 

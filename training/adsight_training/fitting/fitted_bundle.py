@@ -1,7 +1,7 @@
 """Writes a fitted head into a slot of a bundle's ssat graph (see `adsight.networks.fitted`)."""
 
+import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ import onnx
 from onnx import numpy_helper
 
 from adsight.bundle import NORMS_FILE, Bundle, seal_bundle
-from adsight.explain.norms import Norms
 from adsight.runtimes.precision import STORED_SUFFIX
 from adsight_training.fitting.head import Head
 from adsight_training.fitting.validation import Validation
@@ -32,8 +31,9 @@ def write_fitted(
         tensor.CopyFrom(numpy_helper.from_array(slots, tensor.name))
     onnx.save(graph, folder / "ssat.onnx")
     if (folder / NORMS_FILE).exists():
-        norms = Norms.read(folder)
-        replace(norms, noise=norms.noise | {name: noise}).write(folder)
+        norms = json.loads((folder / NORMS_FILE).read_bytes())  # As plain JSON, so that no key is lost.
+        norms["noise"][name] = noise
+        (folder / NORMS_FILE).write_text(json.dumps(norms, allow_nan=False) + "\n")
     bundle = seal_bundle(folder, source.preset, source.shapes, source.percentiles, names)
     bundle.record_evidence(source.evidence() | {name: evidence})
     return bundle

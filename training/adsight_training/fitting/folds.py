@@ -21,12 +21,14 @@ CHUNK = 1024
 class Folds:
     units: NDArray[np.int64]
     """Ads with the same number stay together."""
+    creatives: NDArray[np.int64]
+    """Near-duplicates have the same number."""
     tests: list[NDArray[np.bool_]]
     method: str
 
 
 def make_folds(outcomes: Outcomes, embeddings: NDArray[np.float32]) -> Folds:
-    creatives = _creatives(embeddings)
+    creatives = number_creatives(embeddings)
     if creatives.max() + 1 < 2 * FOLDS:
         raise AdsightError(f"the images are only {creatives.max() + 1} different creatives; fitting takes {2 * FOLDS}")
     units, together = _joined(creatives, creatives.max() + 1 + outcomes.groups)[creatives], "near-duplicates and groups"
@@ -44,9 +46,9 @@ def make_folds(outcomes: Outcomes, embeddings: NDArray[np.float32]) -> Folds:
         np.minimum.at(starts, units, np.nan_to_num(days, nan=-1))
         latest = starts[units] >= np.quantile(starts[units], 1 - LATEST_SHARE, method="lower")
         if latest.mean() <= 0.5 and min(len(np.unique(units[each])) for each in (latest, ~latest)) >= FOLDS - 2:
-            return Folds(units, [latest], f"the latest {latest.sum()} ads, keeping together {together}")
+            return Folds(units, creatives, [latest], f"the latest {latest.sum()} ads, keeping together {together}")
         together += "; the dates do not set enough ads apart as the latest"
-    return Folds(units, cross_validation(units), f"{FOLDS} folds, keeping together {together}")
+    return Folds(units, creatives, cross_validation(units), f"{FOLDS} folds, keeping together {together}")
 
 
 def cross_validation(units: NDArray[np.int64]) -> list[NDArray[np.bool_]]:
@@ -54,7 +56,7 @@ def cross_validation(units: NDArray[np.int64]) -> list[NDArray[np.bool_]]:
     return [np.isin(np.arange(len(units)), tested) for _, tested in splits]
 
 
-def _creatives(embeddings: NDArray[np.float32]) -> NDArray[np.int64]:
+def number_creatives(embeddings: NDArray[np.float32]) -> NDArray[np.int64]:
     """Numbers the ads so that near-duplicates share a number. Likeness is relative to the set, often one brand."""
     centred = embeddings - embeddings.mean(axis=0)
     directions = centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1e-6)

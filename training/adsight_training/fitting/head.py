@@ -14,6 +14,8 @@ from adsight_training.fitting.outcomes import Outcomes
 PENALTIES = np.logspace(-2, 2, 7)
 # An ad without successes has no logarithm, so each starts with half a success at the overall rate.
 PRIOR_SUCCESSES = 0.5
+# Of the logarithms of ads' true rates. Without it, the ads with most trials could outweigh all the others.
+LEAST_VARIANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ def reliabilities(outcomes: Outcomes) -> NDArray[np.float64]:
     """Weights with a mean of 1. They grow with the trials until chance is small beside the ads' real differences."""
     if outcomes.is_rate:
         chance = 1 / (outcomes.trials * _overall(outcomes) + PRIOR_SUCCESSES)
-        weights = 1 / (chance + max(0.02, float(np.var(_targets(outcomes)) - chance.mean())))
+        weights = 1 / (chance + max(LEAST_VARIANCE, float(np.var(_targets(outcomes)) - chance.mean())))
     else:
         weights = outcomes.trials / (outcomes.trials + np.median(outcomes.trials))
     return weights / weights.mean()
