@@ -72,7 +72,7 @@ def doses(cause: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def simulated(sources: list[str], lift: NDArray[np.float64], rng: np.random.Generator) -> Outcomes:
     """Campaigns are drawn source by source, so that they differ in look as well as in luck."""
-    groups = np.lexsort((rng.random(ADS), sources)).argsort() // CAMPAIGN_SIZE
+    groups = np.lexsort((rng.random(ADS), np.array(sources))).argsort() // CAMPAIGN_SIZE
     rates = RATE * lift * rng.lognormal(0, AD_LUCK, ADS) * rng.lognormal(0, CAMPAIGN_LUCK, ADS)[groups]
     trials = np.ceil(IMPRESSIONS * rng.lognormal(0, IMPRESSIONS_SPREAD, ADS))
     values = rng.binomial(trials.astype(int), rates) / trials
