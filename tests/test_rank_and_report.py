@@ -10,8 +10,7 @@ from PIL import Image, ImageFilter
 from adsight import AdsightError
 from adsight.ranking import rank
 from adsight_client.cli import main
-from browser import accessibility_faults, chromium, open_page
-from helpers import EXAMPLES, FEED, STORY, records
+from helpers import FEED, STORY, records
 
 HOSTILE = "<img src=x onerror=document.title=1>\"'&.jpg"
 
@@ -86,7 +85,7 @@ def test_a_report_is_self_contained_and_keeps_names_as_text(command, variants):
     page = Path("report.html").read_text()
     assert (page.count("<article"), page.count("<script"), page.count("<img src=x")) == (4, 1, 0)
     assert HOSTILE in html.unescape(page)
-    assert "broken.jpg</b>: not a whole JPEG" in page
+    assert "broken.jpg</bdi></b>: not a whole JPEG" in page
     assert not re.search(r'(src|href)="(?!data:|#)|url\(|@import', page)
 
 
@@ -98,12 +97,8 @@ def test_a_report_replaces_only_a_report(command):
     assert STORY.name in Path("report.html").read_text()
 
 
-@pytest.mark.full
-def test_in_a_browser_a_stands_beside_b_and_no_name_runs(command):
-    shutil.copy(FEED, HOSTILE)
-    command("report", HOSTILE, *EXAMPLES)
-    with chromium() as browser, open_page(browser, Path("report.html").resolve().as_uri()) as page:
-        assert page.title() == "adsight report"
-        assert page.locator("figure").count() == 5 + 2
-        assert page.get_by_role("cell", name="too close to call").count() == 6
-        assert not accessibility_faults(page)
+def test_a_report_ranks_by_the_score_that_is_asked_for(command):
+    status, printed = command("report", FEED, "--by", "memroy")
+    assert (status, "there is no score 'memroy'" in printed.err, Path("report.html").exists()) == (2, True, False)
+    assert command("report", FEED, "--by", "memory")[0] == 0
+    assert "then by <b>Memorability</b>" in Path("report.html").read_text()

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +11,19 @@ from PIL import Image
 from adsight.images.decoding import decode
 from adsight.results import Result
 
-# Gaze from none to the ad's peak: its stops, and red, green, blue and opacity at each.
-_STOPS = (0, 0.12, 0.35, 0.65, 1)
-_COLOURS = np.array([(10, 10, 50, 120), (40, 60, 200, 110), (0, 200, 170, 130), (255, 220, 0, 165), (235, 30, 20, 185)])
+# Pictures shrink as the report grows, to keep the file small.
+MOST_PIXELS, FEWEST_PIXELS, PIXEL_BUDGET = 1080**2, 340**2, 200 * 520**2
+LONGEST_SIDE = 4096
+# Gaze from none to the ad's peak: its stops, and red, green, blue and opacity at each. The legend has the same colours.
+_STOPS = (0.04, 0.18, 0.4, 0.68, 1)
+_COLOURS = np.array([(40, 90, 230, 0), (40, 90, 230, 70), (0, 200, 170, 95), (255, 220, 0, 125), (235, 30, 20, 150)])
 
 
-def ad_picture(result: Result, encoded: bytes, longest_side: int) -> str:
-    image = decode(encoded, min(longest_side, max(result.width, result.height))).image
+def ad_picture(result: Result, encoded: bytes, ad_count: int) -> str:
+    """Sized by area, so that a banner stays legible."""
+    pixels = max(FEWEST_PIXELS, min(MOST_PIXELS, PIXEL_BUDGET // ad_count))
+    shorter, longer = sorted((result.width, result.height))
+    image = decode(encoded, min(LONGEST_SIDE, longer, math.isqrt(pixels * longer // shorter))).image
     return _data_url(image, "JPEG", quality=78)
 
 
