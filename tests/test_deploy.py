@@ -7,9 +7,9 @@ import pytest
 import yaml
 from kubernetes_validate import validate
 
+from adsight.triton.callers import CONNECTION_AGE_S
 from adsight.triton.installation import find_installation
 from adsight.triton.listener import Listener
-from adsight.triton.transport import CONNECTION_AGE_S
 from helpers import RECTANGLE, ROOT, metric, run
 from test_gate import MEMORY_BOUND_MB
 

@@ -1,10 +1,12 @@
 """What the gate admits, and what that costs: silent callers, large files, large pictures and callers that leave."""
 
 import asyncio
+import base64
 import contextlib
 import functools
 import io
 import itertools
+import json
 import re
 import shutil
 import socket
@@ -24,11 +26,12 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from adsight import Explain, Result
 from adsight.settings import Settings
-from adsight.triton import progress, transport
+from adsight.triton import callers, progress, transport
 from adsight.triton.admission import MB
 from adsight.triton.budget import Budget, OverloadError
 from adsight.triton.footprint import decoding_bytes
 from adsight.triton.listener import Listener
+from adsight.triton.payload import prepare
 from adsight.triton.server import Server
 from adsight_client import Client
 from harness import ADSIGHT, encode, memory_mb, serving
@@ -123,7 +126,7 @@ def test_calls_that_bring_no_work_keep_nobody_out(server, expected, method, body
 
 
 def test_unfinished_calls_are_ended_once_they_hold_too_much(server, client, expected, monkeypatch):
-    monkeypatch.setattr(transport, "MAX_HELD_BYTES", MB)
+    monkeypatch.setattr(callers, "MAX_HELD_BYTES", MB)
     with unfinished_calls(server.address, 30, body=prefix(200_000) + bytes(100_000)) as ended:
         assert client.score(RECTANGLE) == expected[RECTANGLE]
         assert len(ended()) >= 20
@@ -131,7 +134,7 @@ def test_unfinished_calls_are_ended_once_they_hold_too_much(server, client, expe
 
 
 def test_a_stalled_upload_gives_up_its_turn(server, client, expected, monkeypatch):
-    monkeypatch.setattr(transport, "UPLOAD_STEP_S", 0.1)
+    monkeypatch.setattr(callers, "UPLOAD_STEP_S", 0.1)
     with unfinished_calls(server.address, 1, body=prefix(64 * MB) + bytes(100_000)) as ended:
         wait_until(ended)
         assert ended() == ["the upload has stalled; try again"]
@@ -140,7 +143,7 @@ def test_a_stalled_upload_gives_up_its_turn(server, client, expected, monkeypatc
 
 
 def test_idle_connections_make_way(server, expected, monkeypatch):
-    monkeypatch.setattr(transport, "MAX_CONNECTIONS", 3)
+    monkeypatch.setattr(callers, "MAX_CONNECTIONS", 3)
     with contextlib.ExitStack() as idle, Client(server.address) as client:
         first, *_ = (idle.enter_context(socket.create_connection(("127.0.0.1", server.listener.port))) for _ in "12345")
         assert client.score(RECTANGLE) == expected[RECTANGLE]
@@ -149,7 +152,7 @@ def test_idle_connections_make_way(server, expected, monkeypatch):
 
 
 def test_connections_are_renewed_without_losing_a_call(server, monkeypatch):
-    monkeypatch.setattr(transport, "CONNECTION_AGE_S", 0.2)
+    monkeypatch.setattr(callers, "CONNECTION_AGE_S", 0.2)
     opened, adopt = [], transport.GrpcServer.adopt
     monkeypatch.setattr(transport.GrpcServer, "adopt", lambda *arguments: opened.append(1) or adopt(*arguments))
     with Client(f"localhost:{server.listener.port}", in_flight=4, retries=0) as client:
@@ -235,7 +238,7 @@ def test_work_that_nobody_waits_for_is_skipped(small_server, side, reach_triton)
     with stub_for(small_server.address) as stub:
         before, skipped_before = executions(stub), metric(small_server, skipped)
         with frozen(small_server):
-            calls = [stub.ModelInfer.future(request(picture(side)), timeout=1) for _ in range(12)]
+            calls = [stub.ModelInfer.future(request(picture(side), outputs=["memory"]), timeout=1) for _ in range(12)]
             assert {call.code() for call in calls} == {grpc.StatusCode.DEADLINE_EXCEEDED}
             for _ in range(2):  # After two round trips, the gate has dealt with their leaving.
                 assert stub.LogSettings.future(service_pb2.LogSettingsRequest()).exception()
@@ -249,7 +252,7 @@ def test_work_that_nobody_waits_for_is_skipped(small_server, side, reach_triton)
 def test_a_stream_that_gets_no_answer_is_a_stall_and_an_idle_one_is_not(small_server, monkeypatch):
     monkeypatch.setattr(progress, "STALL_S", 0)
     with unfinished_calls(small_server.address, 1, "ModelStreamInfer"):
-        assert not small_server._progress.has_stalled()
+        assert not small_server.gate.progress.has_stalled()
     with stub_for(small_server.address) as stub:
         with frozen(small_server):
             stream = stub.ModelStreamInfer(iter([ORDINARY]))
@@ -301,7 +304,7 @@ from adsight.images.decoding import decode, stored_pixels
 def kilobytes(name):
     return int(re.search(name + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
 encoded, before = open(sys.argv[1], "rb").read(), kilobytes("VmRSS")
-for step in (lambda: decode(encoded, 512), lambda: stored_pixels(encoded), lambda: decode(encoded)):
+for step in (lambda: decode(encoded, 512), lambda: stored_pixels(encoded), lambda: decode(encoded, 2048)):
     step()
     print(1024 * (kilobytes("VmHWM") - before))
 """
@@ -314,6 +317,35 @@ def test_a_pictures_pixels_are_counted_from_its_header(kind):
     encoded = picture(200, image_format, mode, **options)
     assert 4 * 200**2 < decoding_bytes(encoded) - 3 * len(encoded) < 30 * 200**2
     assert decoding_bytes(encoded[:10]) == 30
+
+
+def with_logo(side):
+    return json.dumps({"ocr": False, "brief": {"logo": base64.b64encode(picture(side)).decode()}})
+
+
+@pytest.mark.parametrize(
+    ("outputs", "options", "added_mb"),
+    [
+        (["memory"], None, 0),
+        (["memory"], '{"ocr": true}', 0),
+        ([], None, 50),
+        (["memory", "advice_codes"], None, 50),
+        (["explanation"], "", 50),
+        (["explanation"], '{"saliency": "network"}', 50),
+        ([], '{"ocr": false}', 0),
+        ([], "[not options", 0),
+        ([], with_logo(1024), 6),
+        ([], with_logo(3000), 24),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_reading_text_and_a_logo_are_counted_when_the_explain_step_will_run(outputs, options, added_mb):
+    message = request(encoded := picture(3000), outputs=outputs)
+    if options is not None:
+        contents = {"bytes_contents": [options.encode()]}
+        message.inputs.add(name="explain_options", datatype="BYTES", shape=[1, 1], contents=contents)
+    prepared = prepare(bytearray(message.SerializeToString()), is_compressed=False, ticket=None)
+    assert prepared.decoding_bytes == [decoding_bytes(encoded) + added_mb * MB]
 
 
 @pytest.mark.parametrize(

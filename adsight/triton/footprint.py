@@ -19,8 +19,9 @@ HEIF = 16
 WEBP = 18
 ANY_STILL = 20
 ANIMATION = 27
-FULL_SIZE_COPIES = 12.5
-"""What reading text adds."""
+READING_COPIES = 12.5
+"""What reading text adds, for each pixel that is read."""
+MAX_READ_PIXELS = MAX_LOGO_PIXELS = 2048 * 2048
 FILE_COPIES = 3
 
 _JPEG_FRAMES, _PROGRESSIVE, _SCAN = (0xC0, 0xC1, 0xC2), 0xC2, 0xDA
@@ -30,15 +31,25 @@ _HEIF_BITS = re.compile(rb"pixi\0{4}.(.)", re.DOTALL)
 
 def decoding_bytes(encoded: bytes, reads_text: bool = False) -> int:
     """Nothing for the pixels of a file that the decoder will refuse on its header."""
-    try:
-        pixels, bytes_a_pixel = _pixels_and_cost(encoded)
-    except Exception:  # Pillow's plugins raise a dozen types on damaged files.
-        pixels, bytes_a_pixel = 0, 0
-    decoded = pixels * (bytes_a_pixel + FULL_SIZE_COPIES * reads_text) if pixels <= MAX_PIXELS else 0
-    return int(decoded) + FILE_COPIES * len(encoded)
+    pixels, bytes_a_pixel = _pixels_and_cost(encoded)
+    decoded = pixels * bytes_a_pixel + min(pixels, MAX_READ_PIXELS) * READING_COPIES * reads_text
+    return int(decoded) * (pixels <= MAX_PIXELS) + FILE_COPIES * len(encoded)
+
+
+def logo_bytes(encoded: bytes) -> int:
+    """For the logo of a request's brief."""
+    pixels, bytes_a_pixel = _pixels_and_cost(encoded) if encoded else (0, 0)
+    return int(min(pixels, MAX_LOGO_PIXELS) * bytes_a_pixel)
 
 
 def _pixels_and_cost(encoded: bytes) -> tuple[int, float]:
+    try:
+        return _by_format(encoded)
+    except Exception:  # Pillow's plugins raise a dozen types on damaged files.
+        return 0, 0
+
+
+def _by_format(encoded: bytes) -> tuple[int, float]:
     if encoded.startswith(b"\xff\xd8"):
         return _jpeg(encoded)
     if encoded.startswith(b"\x89PNG"):

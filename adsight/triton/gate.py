@@ -1,4 +1,4 @@
-"""The public gRPC port of `adsight serve`. It admits calls, and hands them to Triton.
+"""What stands between the public ports of `adsight serve` and Triton. It admits ads, and hands them on.
 
 The Triton 2.51 in the wheel crashes when a caller gives up just as its answer is ready
 (github.com/triton-inference-server/server/issues/7368). The gate never passes a caller's
@@ -11,171 +11,127 @@ import functools
 import itertools
 import logging
 import threading
-from collections.abc import Callable, Coroutine
+import traceback
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import grpc
 from grpc import StatusCode
-from tritonclient.grpc.service_pb2 import ModelInferResponse, ModelStreamInferResponse
+from tritonclient.grpc import InferResult
+from tritonclient.grpc.service_pb2 import ModelInferResponse, ModelReadyRequest, ModelReadyResponse
 
+from adsight.ensemble import ENSEMBLE_NAME, IMAGE, Tensors
 from adsight.errors import ErrorCode
-from adsight.triton.admission import Admission, Received
-from adsight.triton.budget import OverloadError
-from adsight.triton.listener import Listener
-from adsight.triton.payload import Prepared, inflated, prepare
+from adsight.triton.admission import Admission
+from adsight.triton.payload import MAX_INLINE_BYTES, Prepared, prepare_inputs
 from adsight.triton.progress import Progress
 from adsight.triton.repository import MAX_QUEUE
 from adsight.triton.spool import Ticket
-from adsight.triton.transport import CALL_BYTES, Call, GrpcServer, StatusError
+from adsight.triton.status import StatusError
 
 DRAIN_S = 10
 STUCK_S = 300
-STREAM_WINDOW = 8
-"""Unanswered requests of one stream; further ones are left unread until there is room."""
-MAX_QUESTION_BYTES = CALL_BYTES // 4
+SERVICE = "/inference.GRPCInferenceService/"
 
-_SERVICE = "/inference.GRPCInferenceService/"
 _REQUEST_FAULTS = (StatusCode.INVALID_ARGUMENT, StatusCode.NOT_FOUND)
-_QUESTIONS = {
-    "/grpc.health.v1.Health/Check",
-    *(_SERVICE + name for name in ("ServerLive", "ServerReady", "ServerMetadata")),
-    *(_SERVICE + name for name in ("ModelReady", "ModelMetadata", "ModelConfig", "ModelStatistics")),
-}
+_CHANNEL_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+]
 
 Value = TypeVar("Value")
 log = logging.getLogger(__name__)
 
 
+class Port(Protocol):
+    async def listen(self) -> None: ...
+
+    async def stop(self, grace_s: float) -> None:
+        """Refuses new calls at once, and gives those in flight time to finish."""
+
+    async def wait_for_handlers(self) -> None: ...
+
+
 class Gate:
-    def __init__(self, listener: Listener, triton_address: str, spool: Path, admission: Admission) -> None:
+    """Its ports, and its coroutines, run on one loop in a thread of its own."""
+
+    def __init__(self, triton_address: str, spool: Path | None, admission: Admission) -> None:
+        """A Triton that adsight did not start has no spool."""
         self.overload_refusals = 0
         self.progress = Progress()
-        self._admission, self._spool = admission, spool
+        self.admission, self._spool = admission, spool
+        self._ports: list[Port] = []
         self._numbers = itertools.count(1)
-        self._triton = grpc.insecure_channel(triton_address, [("grpc.max_receive_message_length", -1)])
+        self._triton = grpc.insecure_channel(triton_address, _CHANNEL_OPTIONS)
         self._stub = functools.cache(self._triton.unary_unary)
         # Apart, so that health checks are answered however much work there is.
         self._parsers, self._workers, self._askers = map(ThreadPoolExecutor, (2, MAX_QUEUE, 4))
-        self._server = GrpcServer(self._handle)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="adsight-gate", daemon=True)
         self._thread.start()
-        self._run(self._server.listen(listener))
+
+    def open(self, port: Port) -> None:
+        self.run([port.listen()])
+        self._ports.append(port)
 
     def close(self) -> None:
-        """Refuses new calls at once, and gives those in flight time to finish."""
-        self._run(self._server.stop(0 if self.progress.has_stalled() else DRAIN_S))
+        self.run(port.stop(0 if self.progress.has_stalled() else DRAIN_S) for port in self._ports)
         self._triton.close()
-        self._run(self._server.wait_for_handlers())
+        self.run(port.wait_for_handlers() for port in self._ports)
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         for pool in (self._parsers, self._workers, self._askers):
             pool.shutdown()
         self._loop.close()
 
-    def _run(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+    def run(self, coroutines: Iterable[Coroutine[Any, Any, None]]) -> None:
+        """Side by side, for another thread."""
+        for future in [asyncio.run_coroutine_threadsafe(each, self._loop) for each in coroutines]:
+            future.result()
 
-    async def _handle(self, call: Call) -> None:
-        try:
-            if call.method == _SERVICE + "ModelInfer":
-                await self._infer(call)
-            elif call.method == _SERVICE + "ModelStreamInfer":
-                await self._infer_stream(call)
-            elif call.method in _QUESTIONS:
-                await self._ask(call)
-            else:
-                reason = "this server offers only inference, health, metadata and statistics"
-                raise StatusError(StatusCode.PERMISSION_DENIED, reason)
-        except OverloadError as error:
-            self.overload_refusals += 1
-            raise StatusError(StatusCode.UNAVAILABLE, str(error)) from None
+    async def ask(self, method: str, question: bytes) -> bytes:
+        return await self._loop.run_in_executor(self._askers, self._forward, method, question)
 
-    async def _ask(self, call: Call) -> None:
-        is_compressed, length = await call.next_prefix() or (False, 0)
-        received = await call.read(length) if length <= MAX_QUESTION_BYTES else None
-        question = inflated(received, MAX_QUESTION_BYTES) if received and is_compressed else received
-        if question is None:
-            raise StatusError(StatusCode.RESOURCE_EXHAUSTED, "the request is too long for this method")
-        await call.send(await self._loop.run_in_executor(self._askers, self._forward, call.method, bytes(question)))
+    async def is_ready(self) -> bool:
+        question = ModelReadyRequest(name=ENSEMBLE_NAME).SerializeToString()
+        with contextlib.suppress(StatusError):
+            return ModelReadyResponse.FromString(await self.ask(SERVICE + "ModelReady", question)).ready
+        return False
 
-    async def _infer(self, call: Call) -> None:
-        self._admission.check_room()
-        with contextlib.ExitStack() as holder:
-            if not (received := await self._admission.receive(call, holder, is_streamed=False)):
-                raise StatusError(StatusCode.INVALID_ARGUMENT, "the call holds no request")
-            answer = await self._score(received, holder, is_streamed=False)
-        await call.send(answer)
-
-    async def _infer_stream(self, call: Call) -> None:
-        """Each request is admitted and scored as a call of its own would be. The answers keep their order."""
-        answers: asyncio.Queue[asyncio.Task[bytes] | None] = asyncio.Queue()
-        window, unfinished = asyncio.Semaphore(STREAM_WINDOW), set[asyncio.Task[Any]]()
-
-        def start(coroutine: Coroutine[Any, Any, Value], holder: contextlib.ExitStack) -> asyncio.Task[Value]:
-            unfinished.add(task := asyncio.create_task(coroutine))
-            task.add_done_callback(lambda _: holder.close())  # It may be cancelled before it has begun.
-            task.add_done_callback(unfinished.discard)
-            return task
-
-        async def read_requests() -> None:
-            try:
-                while await window.acquire():
-                    with contextlib.ExitStack() as held:
-                        if not (received := await self._admission.receive(call, held, is_streamed=True)):
-                            return
-                        holder = held.pop_all()
-                    answers.put_nowait(start(self._score_in_stream(received, holder), holder))
-            finally:
-                answers.put_nowait(None)
-
-        reader = start(read_requests(), contextlib.ExitStack())
-        try:
-            while answer := await answers.get():
-                await call.send(await asyncio.shield(answer), backlog=STREAM_WINDOW)
-                window.release()
-            await reader
-        finally:
-            for task in unfinished:
-                task.cancel()
-            await asyncio.gather(reader, *unfinished, return_exceptions=True)
-
-    async def _score_in_stream(self, received: Received, holder: contextlib.ExitStack) -> bytes:
-        answer = ModelStreamInferResponse()
-        try:
-            scored = await self._score(received, holder, is_streamed=True, reply=answer.infer_response)
-            answer.infer_response.ParseFromString(scored)
-        except (StatusError, OverloadError) as error:
-            answer.error_message = str(error)
-        return answer.SerializeToString()
-
-    async def _score(
-        self,
-        received: Received,
-        holder: contextlib.ExitStack,
-        is_streamed: bool,
-        reply: ModelInferResponse | None = None,
-    ) -> bytes:
-        """`reply` is given the request's id, by which a stream's caller tells whose error it reads."""
+    def ticket(self, holder: contextlib.ExitStack) -> Ticket | None:
+        if not self._spool:
+            return None
         ticket = Ticket(self._spool, next(self._numbers))
         holder.callback(ticket.discard)
-        request = await self._prepare(received, ticket)
-        if reply is not None:
-            reply.id = request.id
-        await self._admission.make_room_to_decode(request.decoding_bytes, holder, is_streamed)
-        with self.progress.waiting():
-            answer = self._loop.run_in_executor(self._workers, self._forward, _SERVICE + "ModelInfer", request.message)
-            return await _to_its_end(answer, ticket.abandon)
+        return ticket
 
-    async def _prepare(self, received: Received, ticket: Ticket) -> Prepared:
-        work = functools.partial(prepare, received.message, received.is_compressed, ticket)
-        if not received.parsing_bytes:  # Handing it to a thread would take longer.
-            return work()
-        with contextlib.ExitStack() as holder:
-            await self._admission.make_room_to_parse(received, holder)
-            return await _to_its_end(self._loop.run_in_executor(self._parsers, work))
+    async def parse(self, work: Callable[[], Prepared], is_large: bool) -> Prepared:
+        """Handing a small request to a thread would take longer."""
+        return await _to_its_end(self._loop.run_in_executor(self._parsers, work)) if is_large else work()
+
+    async def in_thread(self, work: Callable[[], Value]) -> Value:
+        """For a request that has a place, and so a thread."""
+        return await _to_its_end(self._loop.run_in_executor(self._workers, work))
+
+    async def infer(self, request: Prepared, holder: contextlib.ExitStack, is_streamed: bool) -> bytes:
+        await self.admission.make_room_to_decode(request.decoding_bytes, holder, is_streamed)
+        with self.progress.waiting():
+            answer = self._loop.run_in_executor(self._workers, self._forward, SERVICE + "ModelInfer", request.message)
+            return await _to_its_end(answer, request.ticket.abandon if request.ticket else None)
+
+    async def score(self, inputs: Tensors, output_names: Sequence[str], is_streamed: bool) -> Tensors:
+        """One ad, which has a place. Raises `ScoringError` or `OverloadError`."""
+        try:
+            with freeing_frames(), contextlib.ExitStack() as holder:
+                work = functools.partial(prepare_inputs, inputs, output_names, self.ticket(holder))
+                request = await self.parse(work, len(inputs[IMAGE.name].item()) > MAX_INLINE_BYTES)
+                answer = InferResult(ModelInferResponse.FromString(await self.infer(request, holder, is_streamed)))
+        except StatusError as error:
+            raise error.coded() from None
+        return {name: answer.as_numpy(name) for name in output_names}
 
     def _forward(self, method: str, request: bytes) -> bytes:
         try:
@@ -194,12 +150,23 @@ class Gate:
         raise StatusError(StatusCode.UNAVAILABLE, "the server has lost a step or is stopping; try again")
 
 
-async def _to_its_end(work: asyncio.Future[Value], on_cancel: Callable[[], None] = lambda: None) -> Value:
+@contextlib.contextmanager
+def freeing_frames() -> Iterator[None]:
+    """A future and its error form a cycle, whose frames would keep a large file until the next collection."""
+    try:
+        yield
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
+async def _to_its_end(work: asyncio.Future[Value], on_cancel: Callable[[], None] | None = None) -> Value:
     """A thread cannot be cancelled, and its memory is in use until it returns."""
     try:
         return await asyncio.shield(work)
     except asyncio.CancelledError:
         with contextlib.suppress(OSError):
-            on_cancel()
+            if on_cancel:
+                on_cancel()
         await asyncio.gather(work, return_exceptions=True)
         raise

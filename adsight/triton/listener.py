@@ -2,6 +2,7 @@
 
 import socket
 import ssl
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -15,12 +16,15 @@ LOOPBACK = "127.0.0.1"
 class Listener:
     host: str = LOOPBACK
     port: int = 8001
-    """For gRPC. Either port may be 0, which takes any free one."""
+    """For gRPC. Any port may be 0, which takes any free one."""
     metrics_port: int = 0
     tls_cert: Path | None = None
     tls_key: Path | None = None
     tls_client_ca: Path | None = None
     """If given, callers must show a certificate that it signed."""
+    http_port: int | None = None
+    http_names: tuple[str, ...] = ()
+    """The names, besides loopback's, by which HTTP callers may reach the server."""
 
     @property
     def address(self) -> str:
@@ -30,12 +34,18 @@ class Listener:
     def metrics_url(self) -> str:
         return f"http://{self.host}:{self.metrics_port}/metrics"
 
+    @property
+    def http_url(self) -> str:
+        return f"http{'s' if self.tls_cert else ''}://{self.host}:{self.http_port}"
+
     def checked(self) -> Self:
         """Returns the listener with its ports chosen, or says why it cannot be used."""
-        self.tls_context()
-        with self._bind(self.port, "--port") as grpc, self._bind(self.metrics_port, "--metrics-port") as metrics:
-            (host, port), (_, metrics_port) = grpc.getsockname(), metrics.getsockname()
-            return replace(self, host=host, port=port, metrics_port=metrics_port)
+        self.tls_context("h2")
+        ports = {name: port for name in ("port", "metrics_port", "http_port") if (port := vars(self)[name]) is not None}
+        with ExitStack() as sockets:
+            for name, port in ports.items():
+                host, ports[name] = sockets.enter_context(self._bind(port, f"--{name.replace('_', '-')}")).getsockname()
+        return replace(self, host=host, **ports)
 
     def _bind(self, port: int, option: str) -> socket.socket:
         if not self.host:
@@ -48,7 +58,7 @@ class Listener:
                 f"cannot listen on port {port} of {self.host}: {reason}; check --host and {option}"
             ) from error
 
-    def tls_context(self) -> ssl.SSLContext | None:
+    def tls_context(self, protocol: str) -> ssl.SSLContext | None:
         if not (self.tls_cert or self.tls_key or self.tls_client_ca):
             return None
         if not (self.tls_cert and self.tls_key):
@@ -63,5 +73,5 @@ class Listener:
             raise AdsightError(
                 f"cannot load the TLS files, which must be PEM with an unencrypted key: {error}"
             ) from error
-        context.set_alpn_protocols(["h2"])
+        context.set_alpn_protocols([protocol])
         return context

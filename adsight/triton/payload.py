@@ -1,8 +1,10 @@
 """What the gate reads from an inference request, and what it changes before Triton gets it."""
 
+import base64
 import json
 import logging
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
@@ -10,11 +12,11 @@ from grpc import StatusCode
 from tritonclient.grpc.service_pb2 import ModelInferRequest
 
 from adsight.ads import MAX_FILE_BYTES
-from adsight.ensemble import ENSEMBLE_NAME, GPU_BATCHES, IMAGE
+from adsight.ensemble import ENSEMBLE_NAME, EXPLAIN_OUTPUT_NAMES, GPU_BATCHES, IMAGE, Tensors
 from adsight.errors import ErrorCode
-from adsight.triton.footprint import decoding_bytes
+from adsight.triton.footprint import decoding_bytes, logo_bytes
 from adsight.triton.spool import TICKET, Ticket
-from adsight.triton.transport import StatusError
+from adsight.triton.status import StatusError, refusal
 
 # Room for a file at the limit with its boxes, and for one a little over it to get its error code.
 MAX_REQUEST_BYTES = MAX_FILE_BYTES + 2**20
@@ -31,11 +33,7 @@ class Prepared:
     id: str
     decoding_bytes: list[int]
     """For each image."""
-
-
-def refusal(code: ErrorCode, reason: str) -> StatusError:
-    """Worded as Triton words a step's."""
-    return StatusError(StatusCode.INVALID_ARGUMENT, f"in ensemble '{ENSEMBLE_NAME}', {code}: {reason}")
+    ticket: Ticket | None
 
 
 def too_long() -> StatusError:
@@ -52,7 +50,7 @@ def inflated(compressed: bytearray, limit: int) -> bytes | None:
     return message if len(message) <= limit else None
 
 
-def prepare(received: bytearray, is_compressed: bool, ticket: Ticket) -> Prepared:
+def prepare(received: bytearray, is_compressed: bool, ticket: Ticket | None) -> Prepared:
     """Empties `received`, so that a large file is not kept in memory while it waits."""
     message = inflated(received, MAX_REQUEST_BYTES) if is_compressed else received
     if message is None:
@@ -66,12 +64,51 @@ def prepare(received: bytearray, is_compressed: bool, ticket: Ticket) -> Prepare
     received.clear()
 
     images = _elements(request, IMAGE.name)
-    reads_text = any(map(_asks_for_ocr, _elements(request, "explain_options")))
-    costs = [decoding_bytes(image, reads_text) for image in images]
-    if is_large:
-        _spool(request, images, ticket)
-    request.parameters[TICKET].int64_param = ticket.number
-    return Prepared(request.SerializeToString(), request.id, costs)
+    if is_large and ticket:
+        _take_out_images(request, len(images))
+        _check_other_inputs(request)
+        _spool(images, ticket)
+    return _prepared(request, images, ticket)
+
+
+def prepare_inputs(inputs: Tensors, output_names: Sequence[str], ticket: Ticket | None) -> Prepared:
+    """The request for one ad. A large file is never copied into it."""
+    image = inputs[IMAGE.name].item()
+    request = ModelInferRequest(model_name=ENSEMBLE_NAME, outputs=[{"name": name} for name in output_names])
+    for name, values in inputs.items():
+        if name != IMAGE.name:
+            datatype, field = ("BYTES", "bytes_contents") if values.dtype == object else ("FP32", "fp32_contents")
+            request.inputs.add(name=name, datatype=datatype, shape=values.shape, contents={field: [*values.flat]})
+    _check_other_inputs(request)
+    inline = image
+    if ticket and request.ByteSize() + len(image) > MAX_INLINE_BYTES:
+        _spool([image], ticket)
+        inline = b""
+    request.inputs.add(name=IMAGE.name, datatype="BYTES", shape=[1, 1], contents={"bytes_contents": [inline]})
+    return _prepared(request, [image], ticket)
+
+
+def _prepared(request: ModelInferRequest, images: list[bytes], ticket: Ticket | None) -> Prepared:
+    if ticket:
+        request.parameters[TICKET].int64_param = ticket.number
+    return Prepared(request.SerializeToString(), request.id, _costs(request, images), ticket)
+
+
+def _costs(request: ModelInferRequest, images: list[bytes]) -> list[int]:
+    """Options cost nothing unless the explain step runs, and then it reads the text unless they say otherwise."""
+    if request.outputs and not any(output.name in EXPLAIN_OUTPUT_NAMES for output in request.outputs):
+        return [*map(decoding_bytes, images)]
+    options = _elements(request, "explain_options") + [b""] * len(images)
+    return [*map(_explaining_bytes, images, options)]
+
+
+def _explaining_bytes(image: bytes, encoded_options: bytes) -> int:
+    try:
+        options = json.loads(encoded_options or b"{}")
+        logo = base64.b64decode((options.get("brief") or {}).get("logo") or "")
+    except (ValueError, TypeError, AttributeError, RecursionError):  # The explain step will say what is wrong.
+        return decoding_bytes(image)
+    return decoding_bytes(image, reads_text=options.get("ocr") is not False) + logo_bytes(logo)
 
 
 def _place_of(request: ModelInferRequest, name: str) -> int | None:
@@ -96,23 +133,22 @@ def _elements(request: ModelInferRequest, name: str) -> list[bytes]:
     return elements
 
 
-def _asks_for_ocr(options: bytes) -> bool:
-    try:
-        return len(options) <= MAX_INLINE_BYTES and bool(json.loads(options).get("ocr"))
-    except (ValueError, AttributeError, RecursionError):  # The explain step will say what is wrong.
-        return False
-
-
-def _spool(request: ModelInferRequest, images: list[bytes], ticket: Ticket) -> None:
-    """Leaves an empty element in place of each image."""
+def _take_out_images(request: ModelInferRequest, count: int) -> None:
+    """Leaves an empty element in place of each."""
     if (place := _place_of(request, IMAGE.name)) is not None:
         if place < len(request.raw_input_contents):
-            request.raw_input_contents[place] = bytes(4 * len(images))
+            request.raw_input_contents[place] = bytes(4 * count)
         else:
-            request.inputs[place].contents.bytes_contents[:] = [b""] * len(images)
+            request.inputs[place].contents.bytes_contents[:] = [b""] * count
+
+
+def _check_other_inputs(request: ModelInferRequest) -> None:
     if request.ByteSize() > MAX_INLINE_BYTES:
         reason = f"the inputs besides a BYTES image are over the limit of {MAX_INLINE_BYTES >> 20} MB"
         raise refusal(ErrorCode.INVALID_REQUEST, reason)
+
+
+def _spool(images: list[bytes], ticket: Ticket) -> None:
     try:
         for row, image in enumerate(images):
             ticket.put_image(row, image)

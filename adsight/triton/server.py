@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 from adsight.bundle import open_bundle
-from adsight.errors import AdsightError
 from adsight.runtimes import require_runtime
 from adsight.settings import Settings
 from adsight.triton.admission import Admission
@@ -15,6 +14,8 @@ from adsight.triton.listener import Listener
 from adsight.triton.metrics_page import MetricsPage
 from adsight.triton.process import TritonProcess
 from adsight.triton.repository import write_repository
+from adsight.triton.service import InferenceService
+from adsight.triton.transport import GrpcServer
 
 
 class Server(AbstractContextManager["Server"]):
@@ -23,8 +24,7 @@ class Server(AbstractContextManager["Server"]):
     def __init__(
         self, settings: Settings = Settings(), listener: Listener = Listener(), decode_mb: int | None = None
     ) -> None:
-        if decode_mb is not None and decode_mb < 1:
-            raise AdsightError(f"--decode-memory must be at least 1 MB, not {decode_mb}")
+        admission = Admission(settings.thread_count, decode_mb)
         installation = find_installation()
         require_runtime(settings)
         self.model_id = open_bundle(settings.model).id
@@ -34,10 +34,9 @@ class Server(AbstractContextManager["Server"]):
             parts.callback(self.triton.close)
             self.listener = listener.checked()
             self.address = self.listener.address
-            admission = Admission(settings.thread_count, decode_mb)
-            gate = Gate(self.listener, self.triton.address, self.triton.spool, admission)
+            self.gate = gate = Gate(self.triton.address, self.triton.spool, admission)
             parts.callback(gate.close)
-            self._progress = gate.progress
+            gate.open(GrpcServer(self.listener, InferenceService(gate).handle, admission.holdings))
             parts.callback(MetricsPage(self.listener, self.triton.metrics_port, gate).close)
             self._parts = parts.pop_all()
 
@@ -47,7 +46,7 @@ class Server(AbstractContextManager["Server"]):
     def wait_for_a_fault(self) -> str:
         """Blocks while all is well, and then says what went wrong."""
         while self.triton.is_whole():
-            if self._progress.has_stalled():
+            if self.gate.progress.has_stalled():
                 return "the server has stopped answering"
             time.sleep(0.2)
         return "a process of the server died"

@@ -5,7 +5,6 @@ behind silent ones. Here a handler sees the length first, and HTTP/2's flow cont
 """
 
 import asyncio
-import asyncio.sslproto
 import contextlib
 import logging
 import socket
@@ -22,19 +21,13 @@ from grpc import StatusCode
 from h2.settings import SettingCodes, Settings
 from hyperframe.frame import GoAwayFrame
 
+from adsight.triton import callers
 from adsight.triton.listener import Listener
+from adsight.triton.status import StatusError
 
 WINDOW_BYTES = 256 * 2**10
 """What a call may send unasked: enough for most ads."""
-CONNECTION_AGE_S = 30
-"""A client looks for new replicas only when a connection ends. Calls in flight still finish."""
 GOAWAY_GRACE_S = 5
-MAX_CONNECTIONS = 1024
-# What calls may hold that no handler has admitted. Past this, those that have been silent longest are ended.
-MAX_HELD_BYTES = 32 * 2**20
-CALL_BYTES = 16 * 2**10
-# An admitted upload keeps others waiting, so it must bring this much in this time.
-UPLOAD_STEP_BYTES, UPLOAD_STEP_S = 64 * 2**10, 10
 
 _LARGEST = 2**31 - 1  # Of both a window and a stream's id.
 _FRAME_BYTES = 64 * 2**10
@@ -43,16 +36,6 @@ _HEADERS = [(b":status", b"200"), (b"content-type", b"application/grpc"), (b"grp
 _SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 
 log = logging.getLogger(__name__)
-# Each TLS connection, however idle, would keep a buffer of 256 KB.
-asyncio.sslproto.SSLProtocol.max_size = 32 * 2**10
-
-
-class StatusError(Exception):
-    """Ends a call with this status."""
-
-    def __init__(self, code: StatusCode, details: str) -> None:
-        super().__init__(details)
-        self.code, self.details = code, details
 
 
 class Call:
@@ -108,10 +91,10 @@ class Call:
         self._allow(length)
         try:
             while len(self._buffer) < length:
-                async with asyncio.timeout(UPLOAD_STEP_S):
-                    await self.wait_for(min(length, len(self._buffer) + UPLOAD_STEP_BYTES))
+                async with asyncio.timeout(callers.UPLOAD_STEP_S):
+                    await self.wait_for(min(length, len(self._buffer) + callers.UPLOAD_STEP_BYTES))
         except TimeoutError:
-            raise StatusError(StatusCode.UNAVAILABLE, "the upload has stalled; try again") from None
+            raise StatusError(StatusCode.UNAVAILABLE, callers.STALLED) from None
         return await self.read(length)
 
     async def send(self, message: bytes, backlog: int = 0) -> None:
@@ -149,6 +132,9 @@ class Call:
         self._connection.flush_soon()
         self.drop()
 
+    def turn_away(self, reason: str) -> None:
+        self.end(StatusCode.UNAVAILABLE, reason)
+
     def drop(self) -> None:
         """Forgets the call without a word to the caller."""
         if not self._is_over:
@@ -171,7 +157,7 @@ class Call:
 
     def weigh(self) -> None:
         if not self._is_over:
-            self._connection.server.weigh(self, CALL_BYTES + max(0, len(self._buffer) - self._admitted) + self._unsent)
+            self._connection.server.holdings.weigh(self, max(0, len(self._buffer) - self._admitted) + self._unsent)
 
     def _allow(self, length: int) -> None:
         if length > self._allowed and not (self._has_all or self._is_over):
@@ -223,7 +209,7 @@ class Connection(asyncio.BufferedProtocol):
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self.http2.initiate_connection()
         self._open_window()
-        self._timer = self._loop.call_later(CONNECTION_AGE_S, self.retire)
+        self._timer = self._loop.call_later(callers.CONNECTION_AGE_S, self.retire)
         self.server.adopt(self)
 
     def get_buffer(self, size_hint: int) -> memoryview:
@@ -262,7 +248,7 @@ class Connection(asyncio.BufferedProtocol):
             self._loop.call_soon(self._flush)
 
     def forget(self, stream_id: int) -> None:
-        self.server.forget(self.calls.pop(stream_id))
+        self.server.holdings.forget(self.calls.pop(stream_id))
 
     def retire(self) -> None:
         """Asks the caller to start further calls on a new connection. h2's own GOAWAY would end the open ones."""
@@ -319,36 +305,36 @@ class Connection(asyncio.BufferedProtocol):
 
 
 class GrpcServer:
-    def __init__(self, handle: Callable[[Call], Awaitable[None]]) -> None:
-        self.handle = handle
+    def __init__(
+        self, listener: Listener, handle: Callable[[Call], Awaitable[None]], holdings: callers.Holdings
+    ) -> None:
+        self._listener, self.handle, self.holdings = listener, handle, holdings
         self.read_buffer = memoryview(bytearray(2 * WINDOW_BYTES))  # h2 empties it before the next read.
         self.connections: dict[Connection, None] = {}
-        self._calls: dict[Call, int] = {}  # The bytes that each holds, the longest silent first.
         self._tasks: set[asyncio.Task[None]] = set()
-        self._held_bytes = 0
 
-    async def listen(self, listener: Listener) -> None:
+    async def listen(self) -> None:
+        host, port, tls = self._listener.host, self._listener.port, self._listener.tls_context("h2")
         self._server = await asyncio.get_running_loop().create_server(
-            lambda: Connection(self), listener.host, listener.port, ssl=listener.tls_context(), backlog=1024
+            lambda: Connection(self), host, port, ssl=tls, backlog=1024
         )
 
     async def stop(self, grace_s: float) -> None:
-        """Refuses new calls at once, and gives those in flight time to finish."""
         self._server.close()
         for connection in self.connections:
             connection.retire()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=grace_s)
-        for call in [*self._calls]:
-            call.end(StatusCode.UNAVAILABLE, "the server is stopping; try again")
         for connection in [*self.connections]:
+            for call in [*connection.calls.values()]:
+                call.turn_away(callers.STOPPING)
             connection.close()
 
     async def wait_for_handlers(self) -> None:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def adopt(self, connection: Connection) -> None:
-        if len(self.connections) >= MAX_CONNECTIONS:
+        if len(self.connections) >= callers.MAX_CONNECTIONS:
             min(self.connections, key=lambda each: not all(call.awaits_caller for call in each.calls.values())).close()
         self.connections[connection] = None
 
@@ -357,15 +343,4 @@ class GrpcServer:
         call.task.add_done_callback(self._tasks.discard)
         call.weigh()
         if not self._server.is_serving():
-            call.end(StatusCode.UNAVAILABLE, "the server is stopping; try again")
-
-    def weigh(self, call: Call, held_bytes: int) -> None:
-        self.forget(call)
-        self._calls[call] = held_bytes
-        self._held_bytes += held_bytes
-        while self._held_bytes > MAX_HELD_BYTES:
-            silent = next((each for each in self._calls if each.awaits_caller), next(reversed(self._calls)))
-            silent.end(StatusCode.UNAVAILABLE, "the server holds too many unfinished calls; try again")
-
-    def forget(self, call: Call) -> None:
-        self._held_bytes -= self._calls.pop(call, 0)
+            call.turn_away(callers.STOPPING)

@@ -4,11 +4,13 @@ import re
 import time
 from collections.abc import Sequence
 
+from grpc import StatusCode
 from tritonclient import grpc as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from adsight.ensemble import ENSEMBLE_NAME, Tensors
-from adsight.errors import AdsightError, ErrorCode, ScoringError
+from adsight.errors import AdsightError
+from adsight.triton.status import StatusError
 from adsight_client.tls import Tls
 
 _CHANNEL_OPTIONS = [
@@ -23,13 +25,7 @@ _CHANNEL_OPTIONS = [
     # Otherwise `https_proxy` would route ads through a web proxy, even those for loopback.
     ("grpc.enable_http_proxy", 0),
 ]
-_CODES_BY_STATUS = {
-    "StatusCode.UNAVAILABLE": ErrorCode.UNAVAILABLE,
-    "StatusCode.CANCELLED": ErrorCode.UNAVAILABLE,  # What a stopping server tells calls that it has not begun.
-    "StatusCode.DEADLINE_EXCEEDED": ErrorCode.DEADLINE_EXCEEDED,
-    "StatusCode.INVALID_ARGUMENT": ErrorCode.INVALID_REQUEST,
-}
-_STEP_ERROR = re.compile(rf"in ensemble '{ENSEMBLE_NAME}', ({'|'.join(ErrorCode)}): (.*)", re.DOTALL)
+_STATUSES = {str(status): status for status in StatusCode}
 
 
 class _Triton(triton.InferenceServerClient):
@@ -57,15 +53,9 @@ class Replica:
         try:
             answer = self._triton.infer(ENSEMBLE_NAME, sent, outputs=wanted, client_timeout=deadline - time.monotonic())
         except InferenceServerException as error:
-            raise self._coded(error) from None
+            status = _STATUSES.get(error.status(), StatusCode.UNKNOWN)
+            raise StatusError(status, error.message()).coded(f"{self._address}: ") from None
         return {name: answer.as_numpy(name) for name in output_names}
 
     def close(self) -> None:
         self._triton.close()
-
-    def _coded(self, error: InferenceServerException) -> ScoringError:
-        if from_step := _STEP_ERROR.match(error.message()):
-            return ScoringError(ErrorCode(from_step[1]), from_step[2])
-        return ScoringError(
-            _CODES_BY_STATUS.get(error.status(), ErrorCode.INTERNAL), f"{self._address}: {error.message()}"
-        )
