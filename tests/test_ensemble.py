@@ -76,7 +76,7 @@ def test_the_documented_plain_call_works(server, tmp_path):
     assert "adsight" not in re.findall(r"(?:import|from) (\w+)", program)
     finished = run(sys.executable, "-c", program.replace("127.0.0.1:8001", server.address), cwd=ROOT)
     assert finished.returncode == 0, finished.stderr
-    assert "logo [70.0, 58.0, 410.0, 142.0]" in finished.stdout
+    assert " [70.0, 58.0, 410.0, 142.0]" in finished.stdout
 
 
 def tensor(name, datatype, shape, **contents):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import requests
 import trustme
 
 from adsight import AdsightError, Result
@@ -20,6 +21,7 @@ from adsight.triton.server import Server
 from adsight_client import Client, Tls
 from harness import ADSIGHT, serving
 from helpers import EXAMPLES, RECTANGLE, ROOT, records, run, wait_until
+from over_http import Caller
 
 
 @contextmanager
@@ -143,7 +145,14 @@ def test_tls_with_client_certificates(tmp_path, expected):
     issued.cert_chain_pems[0].write_to_path(cert := tmp_path / "cert.pem")
     issued.private_key_pem.write_to_path(key := tmp_path / "key.pem")
 
-    with serving("--tls-cert", cert, "--tls-key", key, "--tls-client-ca", ca) as (_, address):
+    port = Listener(port=0, http_port=0).checked().http_port
+    with serving("--tls-cert", cert, "--tls-key", key, "--tls-client-ca", ca, "--http-port", port) as (_, address):
+        with Caller(f"https://127.0.0.1:{port}") as https, Caller(f"http://127.0.0.1:{port}") as plain:
+            record = https.post("/v1/score", data=RECTANGLE.read_bytes(), verify=ca, cert=(cert, key)).json()
+            assert record["scores"] == expected[RECTANGLE].all_scores
+            for refused in (https, plain):
+                with pytest.raises(requests.ConnectionError):
+                    refused.get("/health", verify=ca)
         finished = run(
             ADSIGHT, "score", RECTANGLE, "--server", address, "--tls-ca", ca, "--tls-cert", cert, "--tls-key", key
         )

@@ -3,8 +3,12 @@
 import argparse
 import signal
 import sys
+import threading
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
+from adsight.errors import AdsightError
 from adsight.settings import Settings
 from adsight.system.command_line import add_settings_options, chosen_settings
 from adsight.triton.listener import Listener
@@ -25,6 +29,16 @@ def define(parser: argparse.ArgumentParser) -> None:
         metavar="MB",
         help="for large pictures (default: 400 a core, at least 800)",
     )
+    http = parser.add_argument_group("HTTP")
+    http.add_argument("--http-port", type=int, metavar="PORT", help="also serve the HTTP API, and a page for ads at /")
+    http.add_argument(
+        "--http-name",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="answer only to loopback's names and each of these (default: off loopback, to any)",
+    )
+    http.add_argument("--triton", metavar="HOST:PORT", help="serve only HTTP, for the ensemble in a running Triton")
     add_settings_options(parser)
     tls = parser.add_argument_group("TLS, as PEM files")
     tls.add_argument("--tls-cert", type=Path, metavar="FILE", help="the server's certificate")
@@ -32,23 +46,50 @@ def define(parser: argparse.ArgumentParser) -> None:
     tls.add_argument(
         "--tls-client-ca", type=Path, metavar="FILE", help="admit only callers whose certificate this signed"
     )
-    parser.set_defaults(run=serve)
+    parser.set_defaults(run=serve, extra="serve")
 
 
 def serve(arguments: argparse.Namespace) -> int:
-    from adsight.triton.server import Server  # Needs the `serve` extra.
-
+    if arguments.http_port is None and (arguments.http_name or arguments.triton):
+        raise AdsightError("--http-name and --triton need --http-port")
     tls_files = (arguments.tls_cert, arguments.tls_key, arguments.tls_client_ca)
-    listener = Listener(arguments.host, arguments.port, arguments.metrics_port, *tls_files)
+    http = (arguments.http_port, tuple(arguments.http_name))
+    listener = Listener(arguments.host, arguments.port, arguments.metrics_port, *tls_files, *http)
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, signal.default_int_handler)
     try:
-        with Server(Settings(**chosen_settings(arguments)), listener, arguments.decode_memory) as server:
-            print(
-                f"adsight is ready: {server.model_id} on {server.address}, metrics at {server.listener.metrics_url}",
-                flush=True,
-            )
-            print(f"adsight: error: {server.wait_for_a_fault()}; stopping", file=sys.stderr)
-            return 1
+        return (_serve_http_alone if arguments.triton else _serve_the_ensemble)(arguments, listener)
     except KeyboardInterrupt:
         return 0
+
+
+def _serve_the_ensemble(arguments: argparse.Namespace, listener: Listener) -> int:
+    from adsight.triton.server import Server  # Needs the `serve` extra.
+
+    if listener.http_port is not None:
+        from adsight_client.web.api import http_port
+
+    settings = Settings(**chosen_settings(arguments))
+    with Server(settings, listener, arguments.decode_memory) as server:
+        places = [f"{server.model_id} on {server.address}", f"metrics at {server.listener.metrics_url}"]
+        if listener.http_port is not None:
+            server.gate.open(http_port(server.gate, server.listener, settings))
+            places.append(f"HTTP at {server.listener.http_url}")
+        print(f"adsight is ready: {', '.join(places)}", flush=True)
+        print(f"adsight: error: {server.wait_for_a_fault()}; stopping", file=sys.stderr)
+        return 1
+
+
+def _serve_http_alone(arguments: argparse.Namespace, listener: Listener) -> int:
+    from adsight.triton.admission import Admission
+    from adsight.triton.gate import Gate
+    from adsight_client.web.api import http_port
+
+    if unused := chosen_settings(arguments).keys() - {"threads", "placements"}:
+        raise AdsightError(f"--{min(unused)} has no effect with --triton; give it to `adsight-export repository`")
+    settings, listener = Settings(**chosen_settings(arguments)), replace(listener, port=0, metrics_port=0).checked()
+    with closing(Gate(arguments.triton, None, Admission(settings.thread_count, arguments.decode_memory))) as gate:
+        gate.open(http_port(gate, listener, settings))
+        print(f"adsight is ready: Triton on {arguments.triton}, HTTP at {listener.http_url}", flush=True)
+        threading.Event().wait()
+    return 0

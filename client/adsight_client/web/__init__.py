@@ -1,0 +1,1 @@
+"""The HTTP API of `adsight serve`, and its page."""
