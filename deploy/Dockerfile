@@ -5,12 +5,12 @@ COPY . /opt/adsight
 # An engine loads only in the TensorRT that built it, and the Python backend only with the numpy that it came with.
 # The install is editable so that the engines are checked on the example ads too.
 RUN numpy="$(python3 -c 'import numpy; print(numpy.__version__)')" \
-    && python3 -m pip install --no-cache-dir --break-system-packages --editable "/opt/adsight[tensorrt,large]" \
+    && python3 -m pip install --no-cache-dir --break-system-packages --editable "/opt/adsight[tensorrt,large,http]" \
         "tensorrt==${TRT_VERSION%%+*}" "numpy==${numpy}" \
     && install --directory --owner 10001 --group 10001 /cache
 
 ENV ADSIGHT_MODEL=compact HOME=/tmp XDG_CACHE_HOME=/cache XDG_DATA_HOME=/cache
 USER 10001:10001
-EXPOSE 8001 8002
+EXPOSE 8000 8001 8002
 HEALTHCHECK --start-period=15m --timeout=20s CMD ["/opt/adsight/deploy/probe.sh"]
 CMD ["/opt/adsight/deploy/serve-gpu.sh"]

@@ -1,8 +1,10 @@
 # docker compose --file deploy/compose.yaml up gpu     (or cpu)
 name: adsight
 
+# A container cannot tell that it is published on loopback, so each is told to answer only to loopback's names.
 x-server: &server
   ports:
+    - 127.0.0.1:8000:8000
     - 127.0.0.1:8001:8001
     - 127.0.0.1:8002:8002
   volumes:
@@ -24,6 +26,7 @@ services:
     build: {context: .., dockerfile: deploy/Dockerfile}
     environment:
       ADSIGHT_MODEL: ${ADSIGHT_MODEL:-compact}
+      ADSIGHT_HTTP_NAME: localhost
     shm_size: 4gb
     deploy:
       resources:
@@ -35,7 +38,7 @@ services:
     profiles: [cpu]
     image: adsight:cpu
     build: {context: .., dockerfile: deploy/cpu.Dockerfile}
-    command: [--model, "${ADSIGHT_MODEL:-compact}"]
+    command: [--model, "${ADSIGHT_MODEL:-compact}", --http-name, localhost]
     shm_size: 1gb
 
 volumes:

@@ -9,6 +9,6 @@ RUN pip install --no-cache-dir --constraint /opt/adsight/constraints.txt --edita
 
 ENV HOME=/tmp XDG_CACHE_HOME=/cache XDG_DATA_HOME=/cache
 USER 10001:10001
-EXPOSE 8001 8002
+EXPOSE 8000 8001 8002
 HEALTHCHECK --start-period=2m --timeout=20s CMD ["/opt/adsight/deploy/probe.sh"]
-ENTRYPOINT ["adsight", "serve", "--host=0.0.0.0", "--metrics-port=8002"]
+ENTRYPOINT ["adsight", "serve", "--host=0.0.0.0", "--http-port=8000", "--metrics-port=8002"]

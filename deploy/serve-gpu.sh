@@ -1,9 +1,12 @@
 #!/bin/sh
-# Builds the engines unless they are cached, and becomes Triton. Arguments go to `adsight-export repository`.
+# Builds the engines unless they are cached, starts the HTTP API, and becomes Triton.
+# Arguments go to `adsight-export repository`.
 set -eu
 
 models="$(mktemp -d)/models"
 adsight-export repository --gpu --model "${ADSIGHT_MODEL}" --out "${models}" "$@"
+
+adsight serve --host=0.0.0.0 --http-port=8000 --triton=127.0.0.1:8001 ${ADSIGHT_HTTP_NAME:+"--http-name=${ADSIGHT_HTTP_NAME}"} &
 
 # Nobody knows this secret, so the calls that it guards are closed.
 secret="$(python3 -c 'import secrets; print(secrets.token_hex())')"

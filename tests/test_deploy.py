@@ -1,5 +1,7 @@
 """The files in deploy/, as far as they can be checked without Docker or a cluster."""
 
+import argparse
+import json
 import re
 import sys
 
@@ -10,7 +12,9 @@ from kubernetes_validate import validate
 from adsight.triton.callers import CONNECTION_AGE_S
 from adsight.triton.installation import find_installation
 from adsight.triton.listener import Listener
+from adsight_client import serve_command
 from helpers import RECTANGLE, ROOT, metric, run
+from over_http import http_for
 from test_gate import MEMORY_BOUND_MB
 
 DEPLOY = ROOT / "deploy"
@@ -60,8 +64,25 @@ def test_triton_knows_every_flag_of_the_gpu_image():
 
 def test_the_probe_passes_only_while_ads_are_scored(server):
     environment = find_installation().environment()
-    assert run(DEPLOY / "probe.sh", server.address, env=environment).returncode == 0
-    assert run(DEPLOY / "probe.sh", Listener(port=0).checked().address, env=environment).returncode == 1
+    absent = Listener(port=0).checked().address
+    with http_for(server) as http:
+        web = http.url.removeprefix("http://")
+        pairs = [(server.address, web), (absent, web), (server.address, absent)]
+        assert [run(DEPLOY / "probe.sh", *pair, env=environment).returncode for pair in pairs] == [0, 1, 1]
+
+
+def test_both_images_serve_http_on_the_port_that_is_published_and_under_compose_only_to_loopback():
+    serve_command.define(parser := argparse.ArgumentParser())
+    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    entrypoint = json.loads(re.search("ENTRYPOINT (.*)", (DEPLOY / "cpu.Dockerfile").read_text())[1])
+    line = re.search(r"^adsight serve (.*) &$", (DEPLOY / "serve-gpu.sh").read_text(), re.MULTILINE)[1]
+    on_gpu = run("/bin/sh", "-uc", f"echo {line}", env=services["gpu"]["environment"]).stdout.split()
+    for arguments in map(parser.parse_args, (entrypoint[2:] + services["cpu"]["command"], on_gpu)):
+        assert (arguments.host, arguments.http_name) == ("0.0.0.0", ["localhost"])
+        port = arguments.http_port
+        assert f"127.0.0.1:{port}:{port}" in services["cpu"]["ports"]
+        assert port in [each["port"] for each in OBJECTS["Service"]["spec"]["ports"]]
+        assert {"port": port} in OBJECTS["NetworkPolicy"]["spec"]["ingress"][0]["ports"]
 
 
 def test_the_autoscalers_metrics_exist(server, client):

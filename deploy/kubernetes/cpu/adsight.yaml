@@ -27,6 +27,7 @@ spec:
         - name: adsight
           image: adsight:cpu
           ports:
+            - {name: http, containerPort: 8000}
             - {name: grpc, containerPort: 8001}
             - {name: metrics, containerPort: 8002}
           # Threads and decoders are counted from the CPU limit. Memory includes /dev/shm.
@@ -75,6 +76,7 @@ spec:
   clusterIP: None
   selector: {app: adsight}
   ports:
+    - {name: http, port: 8000, appProtocol: http}
     - {name: grpc, port: 8001, appProtocol: grpc}
     - {name: metrics, port: 8002}
 ---
@@ -120,4 +122,4 @@ spec:
   policyTypes: [Ingress, Egress]
   ingress:
     - from: [{namespaceSelector: {}}]
-      ports: [{port: 8001}, {port: 8002}]
+      ports: [{port: 8000}, {port: 8001}, {port: 8002}]
