@@ -67,6 +67,11 @@ def test_each_fault_is_told_once_and_a_driver_is_none(reviews):
     assert [each.message for each in reviews["faceless.jpg"].suggestions] == ["Try a face."]
 
 
+def test_a_rule_that_fails_the_ad_is_its_verdict_though_advice_omits_it(campaign):
+    ad = campaign.ad("a.jpg", advice=[FAINT], failed_rule="color_harmonization")
+    assert review(rank([ad])[0], "memory").verdict == "The colours clash."
+
+
 def test_real_advice_reaches_the_page_without_codes_odds_or_coordinates(scorer):
     strict = Explain(ocr=False, thresholds=dict.fromkeys(RULES, 0))
     results = scorer.score_many([Ad(RECTANGLE), Ad(RECTANGLE, placement="meta-reels")], explain=strict, heatmap=True)

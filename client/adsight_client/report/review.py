@@ -130,6 +130,10 @@ def _findings(explanation: Explanation) -> Iterator[Finding]:
                 "suggestion" if advice.code == DRIVER_CODE else "failed" if advice.code in failing else "needs-fixing"
             )
             yield Finding(advice.code, severity, _plain(advice), advice.box)
+    advised = {advice.code for advice in explanation.advice}
+    for name, rule in explanation.rules.items():
+        if rule.gates and rule.passed is False and name not in advised:
+            yield Finding(name, "failed", rule_sentence(explanation, name), None)
 
 
 def _plain(advice: Advice) -> str:

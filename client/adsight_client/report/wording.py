@@ -27,7 +27,6 @@ SCORES = {
     "attention_capture": Term("Focus", "The share of attention on the elements at its focal point."),
     "memory": Term("Memorability", "How likely people are to recognise it later."),
 }
-FITTED_MEANING = "Learnt from your own results. Nine in ten real ones lie within the interval."
 STAGES = {
     "perceptual_attention": Term("Picture quality", "Is it clean and believable at a glance?"),
     "formal_interest": Term("Colour and layout", "Is it easy to take in?"),
@@ -68,7 +67,7 @@ def words(code: str) -> str:
 
 
 def score_term(name: str) -> Term:
-    return SCORES.get(name) or Term(words(name), FITTED_MEANING)
+    return SCORES.get(name) or Term(words(name), "Predicted from your own ads' results.")
 
 
 def topic_title(code: str) -> str:
