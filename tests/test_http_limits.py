@@ -12,12 +12,14 @@ from http.client import HTTPResponse
 
 import pytest
 
+from adsight.settings import Settings
 from adsight.triton import callers, payload, progress
 from adsight.triton.admission import MB
 from adsight.triton.listener import Listener
 from adsight.triton.repository import MAX_QUEUE
 from adsight_client.cli import main
-from adsight_client.web import upload
+from adsight_client.report import pictures
+from adsight_client.web import reporting, upload
 from harness import ADSIGHT, memory_mb, serving
 from helpers import FEED, RECTANGLE, metric, wait_until
 from over_http import Caller, http_for, refusal
@@ -158,6 +160,16 @@ def test_a_ranking_is_refused_whole_if_the_server_cannot_take_one_of_its_ads(htt
     assert re.match("503 unavailable: .* No space left", refusal(response))
 
 
+def test_pictures_that_do_not_fit_side_by_side_are_drawn_in_turn(server, http, monkeypatch):
+    monkeypatch.setattr(server.gate.admission, "decoding_capacity", 30 * MB)
+    monkeypatch.setattr(reporting, "Settings", lambda: Settings(threads=2))
+    sizes, decode = [], pictures.decode
+    monkeypatch.setattr(pictures, "decode", lambda file, side: sizes.append(decode(file).size) or decode(file, side))
+    report = http.post("/v1/report?ocr=0", files=[("image", ("ad", picture(2100)))] * 2).text
+    assert sizes == [(2048, 2048)] * 2
+    assert "data:image/jpeg" in report
+
+
 def test_a_stop_finishes_the_ads_in_flight_and_refuses_the_rest(server, http, expected):
     assert http.get("/health").ok
     with sending(http, head(len(AD)) + AD[:99], count=2) as [finishing, silent], ThreadPoolExecutor() as pool:
@@ -220,9 +232,9 @@ def test_a_wrong_option_is_explained(options, cause, capsys, monkeypatch):
 @pytest.mark.timeout(1200)
 def test_memory_stays_within_its_bound_under_large_files_and_reports():
     port = Listener(http_port=0, port=0).checked().http_port
-    pictures = [picture(9000, mode="RGBA"), picture(6400, "WEBP"), picture(10_000, "JPEG", progressive=True)]
+    largest = [picture(9000, mode="RGBA"), picture(6400, "WEBP"), picture(10_000, "JPEG", progressive=True)]
     calls = [("/v1/score", {"data": padded(60)})] * 12 + [("/v1/score?explain", {"data": padded(0.99)})] * 8
-    calls += [("/v1/report", {"files": [("image", ("ad", each)) for each in pictures], "data": {"ocr": 0}})] * 2
+    calls += [("/v1/report", {"files": [("image", ("ad", each)) for each in largest], "data": {"ocr": 0}})] * 2
 
     def post(path, options):
         with Caller(f"http://127.0.0.1:{port}") as http:

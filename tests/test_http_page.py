@@ -58,7 +58,7 @@ def test_a_dropped_folder_with_its_brief_and_logo_gives_the_commands_report(page
     Path("spring/brief.json").write_text(json.dumps({"logo": "brand/logo.png", "require": ["face"]}))
     drop(page, "spring")
     expect(page.locator("#saved-brief")).to_contain_text("brief.json")
-    expect(page.locator("#ads li")).to_have_text([f"{ad}\N{MULTIPLICATION SIGN}" for ad in ads])
+    expect(page.locator("#ads li")).to_have_text([f"{Path(ad).name}\N{MULTIPLICATION SIGN}" for ad in ads])
     assert saved_report(page) == commands_report(server, *ads, "--brief=spring/brief.json")
 
     report = page.frame_locator("iframe")

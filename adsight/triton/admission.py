@@ -34,7 +34,8 @@ class Admission:
         self._large_picture_places = Budget(LARGE_PICTURE_PLACES, "large pictures")
         self._medium_uploads = Budget(cores * 2 * MEDIUM_UPLOAD_BYTES, "large files")
         self._large_uploads = Budget(cores * MAX_REQUEST_BYTES // 2, "large files")
-        self._memory = Budget((decode_mb or cores * DECODE_MB_A_CORE) * MB, "large pictures")
+        self.decoding_capacity = (decode_mb or cores * DECODE_MB_A_CORE) * MB
+        self._memory = Budget(self.decoding_capacity, "large pictures")
 
     def check_room(self) -> None:
         """Lets overload be refused before any image is read."""
@@ -48,22 +49,19 @@ class Admission:
             await self._stream_places.take(1, holder, wait)
         await self._places.take(1, holder, wait)
 
-    async def make_room_in_the_gate(self, costs: list[int], holder: ExitStack) -> None:
-        """For parsing, or pictures that are known to fit one at a time. `costs` has the bytes that each takes."""
-        if max(costs, default=0) > ORDINARY_DECODING_BYTES:
-            await self._memory.take(min(self._at_once(costs), self._memory.capacity), holder)
+    async def make_room_in_the_gate(self, needed: int, holder: ExitStack) -> None:
+        """For the gate's own work, such as parsing."""
+        if needed > ORDINARY_DECODING_BYTES:
+            await self._memory.take(min(needed, self.decoding_capacity), holder)
 
     async def make_room_to_decode(self, costs: list[int], holder: ExitStack, is_streamed: bool) -> None:
         """`costs` has the bytes that each of a request's images takes."""
         if max(costs, default=0) <= ORDINARY_DECODING_BYTES:
             return
-        needed, capacity = self._at_once(costs), self._memory.capacity
+        needed, capacity = sum(sorted(costs)[-self._threads :]), self.decoding_capacity
         if needed > capacity:
             advice = "send one ad a request" if max(costs) <= capacity else "send a smaller picture"
             reason = f"decoding takes {-(-needed // MB):,} MB, and this server's --decode-memory is {capacity // MB:,}"
             raise refusal(ErrorCode.IMAGE_TOO_LARGE, f"{reason}; raise that, or {advice}")
         await self._large_picture_places.take(1, holder, wait=is_streamed)
         await self._memory.take(needed, holder)
-
-    def _at_once(self, costs: list[int]) -> int:
-        return sum(sorted(costs)[-self._threads :])

@@ -18,7 +18,7 @@ from typing import IO
 import psutil
 
 from adsight.errors import AdsightError
-from adsight.triton import guardian
+from adsight.triton import guardian, malloc
 from adsight.triton.installation import Installation
 from adsight.triton.listener import LOOPBACK
 from adsight.triton.spool import SPOOL_VARIABLE
@@ -27,8 +27,6 @@ START_TIMEOUT_S = 300
 # Triton opens its ports only once every model has loaded, and the metrics port last.
 _READY_LINE = "Started Metrics Service"
 _CHATTER = re.compile(r"I\d{4} |[+|]|\s*$|Signal \(15\)|.*pinned_memory_manager")
-# glibc would learn to keep Pillow's 16 MB blocks, and each thread would hold on to the largest picture that it has met.
-_MALLOC_SETTINGS = {"MALLOC_MMAP_THRESHOLD_": str(12 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(24 * 2**20)}
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +55,7 @@ class TritonProcess:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=_MALLOC_SETTINGS | installation.environment() | {SPOOL_VARIABLE: str(self.spool)},
+                env=malloc.ENVIRONMENT | installation.environment() | {SPOOL_VARIABLE: str(self.spool)},
                 cwd=self._scratch,
                 errors="replace",
                 start_new_session=True,  # Ctrl-C must not reach Triton while it still has ads to finish.

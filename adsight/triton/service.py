@@ -140,7 +140,7 @@ class InferenceService:
         """`reply` is given the request's id, by which a stream's caller tells whose error it reads."""
         work = functools.partial(prepare, received.message, received.is_compressed, self._gate.ticket(holder))
         with ExitStack() as parsing:
-            await self._admission.make_room_in_the_gate([received.parsing_bytes], parsing)
+            await self._admission.make_room_in_the_gate(received.parsing_bytes, parsing)
             request = await self._gate.parse(work, is_large=received.parsing_bytes > 0)
         if reply is not None:
             reply.id = request.id

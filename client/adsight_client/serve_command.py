@@ -11,6 +11,7 @@ from pathlib import Path
 from adsight.errors import AdsightError
 from adsight.settings import Settings
 from adsight.system.command_line import add_settings_options, chosen_settings
+from adsight.triton import malloc
 from adsight.triton.listener import Listener
 
 
@@ -55,6 +56,8 @@ def serve(arguments: argparse.Namespace) -> int:
     tls_files = (arguments.tls_cert, arguments.tls_key, arguments.tls_client_ca)
     http = (arguments.http_port, tuple(arguments.http_name))
     listener = Listener(arguments.host, arguments.port, arguments.metrics_port, *tls_files, *http)
+    if arguments.http_port is not None:
+        malloc.return_large_blocks()  # Reports and logos are decoded in this process.
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, signal.default_int_handler)
     try:

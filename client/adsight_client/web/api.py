@@ -13,17 +13,16 @@ from adsight.placements import load_placements
 from adsight.ranking import chosen_score, rank
 from adsight.settings import Settings
 from adsight.triton.budget import OverloadError
-from adsight.triton.footprint import decoding_bytes
 from adsight.triton.gate import Gate, freeing_frames
 from adsight.triton.listener import Listener
 from adsight.triton.status import StatusError
-from adsight_client.report.page import render_report
 from adsight_client.web import page
 from adsight_client.web.connections import HttpPort
 from adsight_client.web.errors import error_response, invalid, unavailable
 from adsight_client.web.fields import RANK_FIELDS, SCORE_FIELDS, Job, read_job
 from adsight_client.web.openapi import describe_api
 from adsight_client.web.origins import objection
+from adsight_client.web.reporting import draw_report
 from adsight_client.web.scoring import score_job
 from adsight_client.web.upload import receive
 
@@ -68,10 +67,7 @@ class _Api:
     async def report(self, request: web.Request) -> web.Response:
         with ExitStack() as holder:
             job, outcomes = await self._screen(request, holder, heatmap=True)
-            scored = (file for file, outcome in zip(job.files, outcomes, strict=True) if isinstance(outcome, Result))
-            costs = await self._gate.in_thread(lambda: [*map(decoding_bytes, scored)])
-            await self._gate.admission.make_room_in_the_gate(costs, holder)
-            report = await self._gate.in_thread(lambda: render_report(outcomes, job.files.__getitem__, job.by))
+            report = await draw_report(self._gate, job, outcomes)
         return web.Response(text=report, content_type="text/html")
 
     async def health(self, _: web.Request) -> web.Response:

@@ -71,7 +71,9 @@ class _Fields:
         except UnicodeDecodeError:
             raise invalid(f"save the {name} as UTF-8") from None
         except (ValueError, RecursionError) as error:
-            raise _malformed(name, f" ({error})") from None
+            raise _malformed(
+                name, f" ({error}); curl sends a file with -F {name}=@FILE, and text with --form-string"
+            ) from None
         if not isinstance(value, type(_JSON_EXAMPLES[name]) | None):
             raise _malformed(name)
         return value

@@ -14,7 +14,7 @@ function addAd(file, name) {
   const ad = { file, name, item: make("li", { title: name }) };
   ad.item.append(
     make("img", { src: URL.createObjectURL(file), alt: "", loading: "lazy" }),
-    name,
+    file.name,
     make("button", { type: "button", textContent: "×", ariaLabel: `Remove ${name}`, onclick: () => removeAd(ad) }),
   );
   $("#ads").append(ad.item);
