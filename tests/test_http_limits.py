@@ -6,6 +6,7 @@ import json
 import re
 import socket
 import subprocess
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor, wait
 from http.client import HTTPResponse
@@ -21,7 +22,7 @@ from adsight_client.cli import main
 from adsight_client.report import pictures
 from adsight_client.web import reporting, upload
 from harness import ADSIGHT, memory_mb, serving
-from helpers import FEED, RECTANGLE, metric, wait_until
+from helpers import FEED, RECTANGLE, metric, run, wait_until
 from over_http import Caller, http_for, refusal
 from test_ensemble import request
 from test_gate import MEMORY_BOUND_MB, frozen, memory_under, padded, picture, stub_for
@@ -226,6 +227,12 @@ def test_a_wrong_option_is_explained(options, cause, capsys, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     assert main(["serve", *options]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_a_missing_extra_prints_its_install_command():
+    program = "import sys; sys.modules['multipart'] = None; from adsight_client.cli import main; sys.exit(main())"
+    finished = run(sys.executable, "-c", program, "serve", "--port=0", "--http-port=0")
+    assert 'multipart is not installed; run `pip install ".[http]"`' in finished.stderr
 
 
 @pytest.mark.full

@@ -11,7 +11,11 @@ from adsight.errors import AdsightError
 from adsight.settings import PRECISIONS, RUNTIMES, Settings
 
 _SETTINGS = ("model", "runtime", "precision", "threads", "placements")
-_EXTRAS_BY_MODULE = {"psutil": "serve", "huggingface_hub": "large", "safetensors": "large"}
+_EXTRAS_BY_MODULE = {
+    **dict.fromkeys(("h2", "psutil"), "serve"),
+    **dict.fromkeys(("aiohttp", "multipart"), "http"),
+    **dict.fromkeys(("huggingface_hub", "safetensors"), "large"),
+}
 
 
 def add_settings_options(parser: argparse.ArgumentParser) -> None:

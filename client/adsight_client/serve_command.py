@@ -47,7 +47,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     tls.add_argument(
         "--tls-client-ca", type=Path, metavar="FILE", help="admit only callers whose certificate this signed"
     )
-    parser.set_defaults(run=serve, extra="serve")
+    parser.set_defaults(run=serve)
 
 
 def serve(arguments: argparse.Namespace) -> int:
@@ -70,7 +70,7 @@ def _serve_the_ensemble(arguments: argparse.Namespace, listener: Listener) -> in
     from adsight.triton.server import Server  # Needs the `serve` extra.
 
     if listener.http_port is not None:
-        from adsight_client.web.api import http_port
+        from adsight_client.web.api import http_port  # Before the models load, in case its extra is missing.
 
     settings = Settings(**chosen_settings(arguments))
     with Server(settings, listener, arguments.decode_memory) as server:
