@@ -101,4 +101,4 @@ def test_a_report_ranks_by_the_score_that_is_asked_for(command):
     status, printed = command("report", FEED, "--by", "memroy")
     assert (status, "there is no score 'memroy'" in printed.err, Path("report.html").exists()) == (2, True, False)
     assert command("report", FEED, "--by", "memory")[0] == 0
-    assert "then by <b>Memorability</b>" in Path("report.html").read_text()
+    assert "Ranked by <b>Memorability</b>" in Path("report.html").read_text()

@@ -9,6 +9,7 @@ from PIL import Image
 
 from adsight import Ad, Explain, Failure
 from adsight.errors import ErrorCode
+from adsight.explain.explanation import BriefFault
 from adsight.ranking import rank
 from adsight.results import Prediction
 from adsight.vocabulary import RULE_STAGES, RULES, SCORE_RANGES
@@ -79,6 +80,12 @@ def test_real_advice_reaches_the_page_without_codes_odds_or_coordinates(scorer):
     page = render_report(results, lambda _: RECTANGLE.read_bytes())
     words = re.sub(r"<[^>]*>", " ", page[page.index("<main>") : page.index("<footer>")])
     assert not re.findall(r"\w+_\w+|\bcta\b|chance that|fell at|formal interest|\[\d+,", words)
+
+
+def test_a_required_element_is_not_shown_as_text_that_the_brief_asks_for(campaign):
+    fault = BriefFault("missing_element", "cta", None, None, "The brief requires the button.")
+    page = campaign.report([campaign.ad("a.png", RECTANGLE, mismatches=[fault])])
+    assert (fault.message in page, ">cta<" in page) == (True, False)
 
 
 def test_numbers_that_would_cover_each_other_stand_in_a_row(campaign):
@@ -162,7 +169,7 @@ def test_a_fitted_score_orders_the_ads_unless_a_replica_lacks_it(campaign):
     page = campaign.report([low, high, low])
     assert listed_names(page) == ["high", "low", "low (2)"]
     assert "its predicted ctr is 0.03." in page
-    assert "then by <b>Appeal</b>" in campaign.report([low, high, old])
+    assert "Ranked by <b>Appeal</b>" in campaign.report([low, high, old])
 
 
 def test_an_ad_whose_file_has_gone_keeps_its_findings(campaign):
