@@ -13,6 +13,7 @@ from adsight.errors import ErrorCode, ScoringError
 from adsight.explain.explanation import Explanation
 from adsight.explain.options import Explain
 from adsight.images.geometry import Box, as_box
+from adsight.images.pixels import Pixels
 from adsight.placements import hidden_shares
 from adsight.vocabulary import ATTRIBUTE_LABELS, KINDS, SCORE_RANGES
 
@@ -60,7 +61,8 @@ class Element:
 class PlacementFit:
     name: str
     size_ok: bool
-    weight_ok: bool
+    weight_ok: bool | None
+    """None for pixels, which have no file to weigh."""
     safe_area: Box
     """What is neither cropped away nor covered by the platform's controls."""
     hidden_elements: tuple[int, ...]
@@ -70,11 +72,11 @@ class PlacementFit:
 @dataclass(frozen=True)
 class Result:
     file: str | None
-    """None for an image that was given as bytes."""
+    """None for an image that was given in memory or as an open file. A URL is without its secrets."""
     id: str | None
     model: str
     input_hash: str
-    """Changes when the file's bytes, the caller's boxes, the placement or the options of an explanation do."""
+    """Changes when the bytes or pixels, the caller's boxes, the placement or the options of an explanation do."""
     width: int
     height: int
     first_frame_only: bool
@@ -111,6 +113,13 @@ class Result:
         if explanation and Explain.decoded(inputs["explain_options"].item()).saliency != "network":
             gazes = zip(elements, explanation.element_gaze, strict=True)
             elements = [replace(element, attention=gaze.attention) for element, gaze in gazes]
+        fit = _placement_fit(ad.placement, row, elements) if ad.placement else None
+        if fit and isinstance(inputs["image"].item(), Pixels):
+            # A server has weighed the file in which they travelled.
+            fit = replace(fit, weight_ok=None)
+            if explanation:
+                advice = tuple(each for each in explanation.advice if each.code != "heavy_file")
+                explanation = replace(explanation, advice=advice)
         return cls(
             file=ad.file,
             id=ad.id,
@@ -133,7 +142,7 @@ class Result:
                 for name, labels in ATTRIBUTE_LABELS.items()
             },
             elements=tuple(elements),
-            placement=_placement_fit(ad.placement, row, elements) if ad.placement else None,
+            placement=fit,
             explanation=explanation,
             heatmap=row.get("scanpath_heatmap", row.get("heatmap")),
             embedding=row.get("embedding"),

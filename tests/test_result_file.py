@@ -231,7 +231,10 @@ def test_files_of_the_first_release_resume(score, suffix):
     assert (score(*job)[2], out.read_bytes()) == ("1 failed, 4 scored earlier\n", finished)
 
     explained = ("--out", f"explained.{suffix}", "--explain", "--heatmaps", "maps", "--mix-models")
-    assert score("ads/still.png", "ads/animated.gif", *explained) == (0, "", "1 scored, 1 scored earlier\n")
+    # That release read no text unless it was asked to.
+    assert score("ads/still.png", "ads/animated.gif", *explained, "--no-ocr") == (0, "", "1 scored, 1 scored earlier\n")
+    assert score("ads/still.png", *explained) == (0, "", "1 scored\n")
+    assert [row["file"] for row in rows_of(Path(f"explained.{suffix}"))] == ["ads/animated.gif", "ads/still.png"]
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "csv"])

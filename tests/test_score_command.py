@@ -69,6 +69,8 @@ def test_an_animations_result_says_which_frame_was_scored(score, expected):
     [
         (["."], "no images in ."),
         ([FEED, "--out", "scores.txt"], ".jsonl or .csv"),
+        ([FEED, "--out", "s3://ads/scores.csv"], "ends in .parquet"),
+        ([FEED, "--out", "scores.csv", "--ray", "auto"], "--ray needs --out NAME.parquet"),
         ([FEED, "--model", "compact"], "no effect with --server"),
         ([".", "--heatmaps", "."], "also an input"),
         (["ads.jsonl", "--out", "ads.jsonl", "--overwrite"], "also an input"),

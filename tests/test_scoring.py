@@ -157,8 +157,8 @@ def test_explaining_some_ads_leaves_the_others_plain(either):
 
 
 def test_wrong_argument_types_are_named(scorer):
-    with pytest.raises(TypeError, match="not ndarray"):
-        scorer.score(np.zeros((8, 8, 3)))
+    with pytest.raises(TypeError, match="not list"):
+        scorer.score(np.zeros((8, 8, 3)).tolist())
     with pytest.raises(TypeError, match="use score"):
         scorer.score_many("ad.jpg")
 

@@ -11,13 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageCms, UnidentifiedImageError
 
-from adsight.ads import MAX_FILE_BYTES, check_file_size
 from adsight.errors import ErrorCode, ScoringError
 from adsight.images.formats import gif, jpeg, png
 from adsight.images.formats.others import read_other
-from adsight.images.formats.raster import Raster, too_many_pixels
+from adsight.images.formats.raster import UPRIGHT_BY_ORIENTATION, Raster, too_many_pixels
 from adsight.images.letterbox import fitted_size
+from adsight.images.modes import eight_bit, in_mode
+from adsight.images.pixels import Pixels
 from adsight.images.transparency import revealed
+from adsight.sources.limits import MAX_FILE_BYTES, check_file_size
 
 # Past this, decoding at a reduced size costs less than moving all the pixels.
 PLAIN_JPEG_PIXELS = 2048 * 2048
@@ -26,15 +28,6 @@ FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF")
 LongestSide: TypeAlias = int | Callable[[tuple[int, int]], int] | None
 """In pixels, or a function of the stored image's width and height."""
 
-_UPRIGHT_BY_ORIENTATION = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 # The sampling factors of 4:4:4, 4:2:2 and 4:2:0.
 _USUAL_SAMPLINGS = ((0x11, 0x11, 0x11), (0x21, 0x11, 0x11), (0x22, 0x11, 0x11))
@@ -54,10 +47,10 @@ class Decoded:
     """What `stored_pixels` would give, if decoding came by it on the way."""
 
 
-def decode(encoded: bytes, longest_side: LongestSide = None) -> Decoded:
+def decode(encoded: bytes | Pixels, longest_side: LongestSide = None) -> Decoded:
     """Decodes a file, resized to `longest_side` if given, which is much faster than resizing later."""
     check_file_size(len(encoded))
-    if not encoded:
+    if encoded == b"":
         raise ScoringError(ErrorCode.UNREADABLE_IMAGE, "the file is empty")
     try:
         return _decode(encoded, longest_side)
@@ -72,9 +65,9 @@ def decode(encoded: bytes, longest_side: LongestSide = None) -> Decoded:
         raise ScoringError(ErrorCode.UNREADABLE_IMAGE, f"the image is damaged or cut off ({error})") from error
 
 
-def plain_jpeg_size(encoded: bytes) -> tuple[int, int] | None:
+def plain_jpeg_size(encoded: bytes | Pixels) -> tuple[int, int] | None:
     """The size of a whole, upright sRGB JPEG, which any JPEG library reads as `decode` does. None for all else."""
-    if not (encoded.startswith(jpeg.SIGNATURE) and len(encoded) <= MAX_FILE_BYTES):
+    if not (isinstance(encoded, bytes) and encoded.startswith(jpeg.SIGNATURE) and len(encoded) <= MAX_FILE_BYTES):
         return None
     try:
         file = jpeg.parse_jpeg(encoded)
@@ -86,7 +79,7 @@ def plain_jpeg_size(encoded: bytes) -> tuple[int, int] | None:
             # These two say that the channels are red, green and blue, and not the usual YCbCr.
             and file.adobe_transform != b"\0"
             and ids[0] != ord("R")
-            and file.orientation not in _UPRIGHT_BY_ORIENTATION
+            and file.orientation not in UPRIGHT_BY_ORIENTATION
             and _changes_no_colour(file.profile)
         ):
             # Other libraries fill in missing pixels, and only a pass through the Huffman codes finds those.
@@ -96,13 +89,13 @@ def plain_jpeg_size(encoded: bytes) -> tuple[int, int] | None:
     return None
 
 
-def stored_pixels(encoded: bytes) -> Image.Image:
+def stored_pixels(encoded: bytes | Pixels) -> Image.Image:
     """A file that `decode` has accepted, at full size, not turned, and for `as_grey`: a JPEG spares its colours."""
-    return revealed(_eight_bit(_read(encoded, None, grey=True).image))
+    return revealed(eight_bit(_read(encoded, None, grey=True).image))
 
 
 def as_grey(stored: Image.Image) -> NDArray[np.uint8]:
-    return np.asarray(_srgb_on_white(_eight_bit(stored), None).convert("L") if stored.mode != "L" else stored)
+    return np.asarray(_srgb_on_white(eight_bit(stored), None).convert("L") if stored.mode != "L" else stored)
 
 
 def looks_like_image(first_bytes: bytes) -> bool:
@@ -110,22 +103,24 @@ def looks_like_image(first_bytes: bytes) -> bool:
     return any(accepts and accepts(first_bytes) for _, accepts in (Image.OPEN[name] for name in FORMATS))
 
 
-def _decode(encoded: bytes, longest_side: LongestSide) -> Decoded:
+def _decode(encoded: bytes | Pixels, longest_side: LongestSide) -> Decoded:
     raster = _read(encoded, longest_side)
     (width, height), reduction = raster.size, raster.reduction
-    stored = revealed(_eight_bit(raster.image))
+    stored = revealed(eight_bit(raster.image))
 
     # Resizing comes first, so that colour and rotation cost the same for a file of any size.
     pixels = _resized(stored, _target(raster.size, longest_side), (0, 0, width / reduction, height / reduction))
     pixels = _srgb_on_white(pixels, raster.profile)
-    if raster.orientation in _UPRIGHT_BY_ORIENTATION:
-        pixels = pixels.transpose(_UPRIGHT_BY_ORIENTATION[raster.orientation])
+    if raster.orientation in UPRIGHT_BY_ORIENTATION:
+        pixels = pixels.transpose(UPRIGHT_BY_ORIENTATION[raster.orientation])
     size = (height, width) if raster.orientation in _SIDEWAYS_ORIENTATIONS else raster.size
-    is_jpeg = encoded.startswith(jpeg.SIGNATURE)
+    is_jpeg = isinstance(encoded, bytes) and encoded.startswith(jpeg.SIGNATURE)
     return Decoded(pixels, size, raster.has_several_frames, raster.frame_number, None if is_jpeg else stored)
 
 
-def _read(encoded: bytes, longest_side: LongestSide, grey: bool = False) -> Raster:
+def _read(encoded: bytes | Pixels, longest_side: LongestSide, grey: bool = False) -> Raster:
+    if isinstance(encoded, Pixels):
+        return Raster(encoded.image, encoded.image.size, profile=encoded.profile)
     if encoded.startswith(jpeg.SIGNATURE):
         file = jpeg.parse_jpeg(encoded)
         return file.decode(_target(file.size, longest_side), grey)
@@ -139,37 +134,17 @@ def _target(size: tuple[int, int], longest_side: LongestSide) -> tuple[int, int]
     return fitted_size(*size, side) if side else size
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Returns the image in mode L, LA, RGB, RGBA or CMYK."""
-    if image.mode.startswith("I"):
-        # Pillow's own conversion clips at 255, which turns deep greys white.
-        deep = np.asarray(image)
-        grey = Image.fromarray((deep >> 8).astype(np.uint8))
-        if image.has_transparency_data:
-            grey.putalpha(Image.fromarray(deep != image.info["transparency"]))
-        return grey
-    mode = "L" if image.mode in ("1", "L", "LA") else "CMYK" if image.mode == "CMYK" else "RGB"
-    if image.has_transparency_data:
-        mode += "A"
-    return _in_mode(image, mode)
-
-
 def _resized(image: Image.Image, size: tuple[int, int], box: tuple[float, float, float, float]) -> Image.Image:
     # Pillow would premultiply alpha itself, but would then skip the fast first reduction.
     premultiplied = image.convert(image.mode.replace("A", "a")) if image.mode.endswith("A") else image
-    return _in_mode(premultiplied.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=2.0), image.mode)
-
-
-def _in_mode(image: Image.Image, mode: str) -> Image.Image:
-    """`convert` would copy an image that needs no change."""
-    return image if image.mode == mode else image.convert(mode)
+    return in_mode(premultiplied.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=2.0), image.mode)
 
 
 def _srgb_on_white(image: Image.Image, profile: bytes | None) -> Image.Image:
     alpha = image.getchannel("A") if image.mode.endswith("A") else None
-    colour = _in_mode(image, image.mode.removesuffix("A"))
+    colour = in_mode(image, image.mode.removesuffix("A"))
     transform = _transform_to_srgb(profile, colour.mode) if profile else None
-    colour = transform.apply(colour) if transform else _in_mode(colour, "RGB")
+    colour = transform.apply(colour) if transform else in_mode(colour, "RGB")
     return Image.composite(colour, Image.new("RGB", colour.size, "white"), alpha) if alpha else colour
 
 

@@ -34,16 +34,22 @@ class ImageFinder:
         for name in names:
             entry = os.path.join(path, name)
             if name.startswith("."):
-                self._pass_over(entry, is_hidden=True)
+                self.pass_over(entry, is_hidden=True)
             elif os.path.isdir(entry) and not os.path.islink(entry):
                 if os.path.realpath(entry) != self._excluded:
                     yield from self.expand(entry)
             elif _is_image(Path(entry)):
                 yield entry
             else:
-                self._pass_over(entry, is_hidden=False)
+                self.pass_over(entry, is_hidden=False)
 
-    def _pass_over(self, entry: str, is_hidden: bool) -> None:
+    def add(self, other: "ImageFinder") -> None:
+        """Takes on what another has left out."""
+        self._stray_count += other._stray_count
+        for is_hidden, names in self._stray_names.items():
+            names += other._stray_names[is_hidden][: NAMES_KEPT - len(names)]
+
+    def pass_over(self, entry: str, is_hidden: bool) -> None:
         self._stray_count += 1
         if len(names := self._stray_names[is_hidden]) < NAMES_KEPT:
             names.append(entry)

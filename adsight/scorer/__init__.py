@@ -2,11 +2,14 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from adsight.bundle import open_bundle
 from adsight.ensemble import GPU_BATCHES
+from adsight.errors import AdsightError
 from adsight.pipeline import load_pipeline
 from adsight.scorer.base import ConcurrentScorer
+from adsight.scorer.pickling import shared_in_process
 from adsight.settings import Settings
 
 # While one batch is on the GPU, one can be read and another turned into results.
@@ -38,6 +41,14 @@ class Scorer(ConcurrentScorer):
     def model_id(self) -> str:
         return self.bundle.id
 
-    def close(self) -> None:
-        super().close()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return shared_in_process, (_reopen, self.settings, self.model_id)
+
+    def _release(self) -> None:
         self._pool.shutdown()
+
+
+def _reopen(settings: Settings, model_id: str) -> Scorer:
+    if (found := open_bundle(settings.model).id) != model_id:
+        raise AdsightError(f"this Scorer was made with model {model_id}, and {settings.model} is {found} here")
+    return Scorer(**vars(settings))

@@ -1,5 +1,6 @@
 """What the in-process scorer and the gRPC client share: many ads in flight, answered in order."""
 
+import io
 import os
 from abc import ABC, abstractmethod
 from collections import deque
@@ -7,20 +8,23 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Self, TypeAlias, TypedDict, Unpack
+from typing import Any, Self, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
-from adsight.ads import Ad, ImageFile
+from adsight.ads import Ad, Picture
 from adsight.ensemble import EXPLAIN_OUTPUT_NAMES, PUBLIC_OUTPUT_NAMES, Tensors
 from adsight.errors import AdsightError, ScoringError
 from adsight.explain.options import Explain
+from adsight.images.pixels import is_array
 from adsight.pipeline import run_steps
 from adsight.results import Failure, Result, expect_result
 from adsight.scorer.batcher import Batcher
+from adsight.scorer.pickling import is_shared
+from adsight.scorer.prefetching import fetched_ahead
 from adsight.steps.base import WANTED, Outcome, RunStep, attempt
 
-Image: TypeAlias = ImageFile | Ad
+Image: TypeAlias = Picture | Ad
 
 
 class Extras(TypedDict, total=False):
@@ -67,7 +71,7 @@ class ConcurrentScorer(ABC):
         """The bundle's preset and the start of its hash, as results name it."""
 
     def score(self, image: Image, **extras: Unpack[Extras]) -> Result:
-        """Scores a path, an encoded file's bytes or an `Ad`. Raises `ScoringError` if it cannot."""
+        """Scores a path, a URL, a file, pixels or an `Ad`. Raises `ScoringError` if it cannot."""
         return expect_result(self.submit(image, **extras).result())
 
     def score_many(self, images: Iterable[Image], **extras: Unpack[Extras]) -> list[Result | Failure]:
@@ -83,12 +87,12 @@ class ConcurrentScorer(ABC):
         self, images: Iterable[Image], **extras: Unpack[Extras]
     ) -> Generator[Future[Result | Failure], None, None]:
         """Each image's future, in order, with up to `look_ahead` queued. Closing it cancels those not yet taken."""
-        if isinstance(images, str | bytes):
-            raise TypeError("expected several images; use score() for one")
+        if _is_one_image(images):
+            raise TypeError("expected several images, or a batch with four axes; use score() for one")
         pending: deque[Future[Result | Failure]] = deque()
         try:
-            for image in images:
-                pending.append(self.submit(image, **extras))
+            for ad in fetched_ahead(map(_settled_ad, images)):
+                pending.append(self.submit(ad, **extras))
                 while pending and (len(pending) >= self.look_ahead or pending[0].done()):
                     yield pending.popleft()
             while pending:
@@ -98,22 +102,37 @@ class ConcurrentScorer(ABC):
                 future.cancel()
 
     def submit(self, image: Image, **extras: Unpack[Extras]) -> Future[Result | Failure]:
-        """Queues one image and returns at once."""
+        """Queues one image, and returns as soon as any pixels or open file have been copied."""
         if os.getpid() != self._process:  # Threads and gRPC channels do not survive a fork; this would hang.
             raise AdsightError(f"this {type(self).__name__} was made before a fork; make one in each process")
-        ad = image if isinstance(image, Ad) else Ad(image)
-        if ad.brief is not None:
-            extras["explain"] = extras.get("explain") or True
+        ad = _settled_ad(image)
+        extras["explain"] = extras.get("explain") or ad.explained_with(None) or False
         return self._batcher.submit(_Request(ad, *request_for(**extras)))
 
     def close(self) -> None:
-        self._batcher.close()
+        """One that was unpickled stays open, because the process's other tasks share it."""
+        if not is_shared(self):
+            self._batcher.close()
+            self._release()
+
+    @abstractmethod
+    def _release(self) -> None:
+        """Frees what the steps hold."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _settled_ad(image: Image) -> Ad:
+    return (image if isinstance(image, Ad) else Ad(image)).settled()
+
+
+def _is_one_image(images: Any) -> bool:
+    """These can be iterated, but their rows or lines are not ads. An array of paths has one axis."""
+    return isinstance(images, str | bytes | io.BufferedIOBase) or (is_array(images) and images.ndim in (2, 3))
 
 
 def request_for(

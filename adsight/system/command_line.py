@@ -15,6 +15,8 @@ _EXTRAS_BY_MODULE = {
     **dict.fromkeys(("h2", "psutil"), "serve"),
     **dict.fromkeys(("aiohttp", "multipart"), "http"),
     **dict.fromkeys(("huggingface_hub", "safetensors"), "large"),
+    "pyarrow": "parquet",
+    "ray": "ray",
 }
 
 

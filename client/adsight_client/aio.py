@@ -1,4 +1,4 @@
-"""The asyncio client. Files are read and calls are made on the blocking client's threads, never on the loop."""
+"""The asyncio client. Paths and URLs are read, and calls are made, on the blocking client's threads."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence

@@ -4,12 +4,17 @@ import itertools
 import random
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from adsight.ads import Ad
 from adsight.ensemble import Tensors
 from adsight.errors import AdsightError, ErrorCode, ScoringError
+from adsight.images.pixels import Pixels
 from adsight.scorer.base import ConcurrentScorer
+from adsight.scorer.pickling import shared_in_process
+from adsight.sources.limits import check_file_size
 from adsight.steps.base import WANTED, each_ad
 from adsight_client.tls import Tls
 
@@ -50,6 +55,7 @@ class Client(ConcurrentScorer):
                 "a client needs a server, at least 1 in flight, a timeout of up to a day and 0 or more retries"
             )
         super().__init__([each_ad(self._call)], in_flight)
+        self._settings = (tuple(addresses), in_flight, timeout_s, retries, tls)
         self._replicas = [Replica(address.strip(), tls) for address in addresses]
         self._turns = itertools.count()
         self._timeout_s = timeout_s
@@ -61,14 +67,20 @@ class Client(ConcurrentScorer):
     def model_id(self) -> str:
         return self._infer(Ad(ONE_PIXEL_GIF).to_tensors(), ["model"])["model"].item().decode()
 
-    def close(self) -> None:
-        super().close()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return shared_in_process, (_reopen, *self._settings)
+
+    def _release(self) -> None:
         for replica in self._replicas:
             replica.close()
 
     def _call(self, ad: Tensors) -> Tensors:
         """The server's whole pipeline, as the client's one step."""
-        return self._infer({name: ad[name] for name in ad if name != WANTED}, ad[WANTED][0].tolist())
+        inputs = {name: ad[name] for name in ad if name != WANTED}
+        if isinstance(pixels := ad["image"].item(), Pixels):
+            check_file_size(len(file := pixels.lossless_file()))
+            inputs["image"] = np.array([[file]], object)
+        return self._infer(inputs, ad[WANTED][0].tolist())
 
     def _infer(self, inputs: Tensors, output_names: Sequence[str]) -> Tensors:
         started = time.monotonic()
@@ -100,3 +112,7 @@ class Client(ConcurrentScorer):
             time.sleep(pause_s)
             yield from replicas
             backoff_s = min(2 * backoff_s, LONGEST_BACKOFF_S)
+
+
+def _reopen(addresses: Sequence[str], in_flight: int, timeout_s: float, retries: int, tls: Tls | None) -> Client:
+    return Client(addresses, in_flight=in_flight, timeout_s=timeout_s, retries=retries, tls=tls)

@@ -26,7 +26,7 @@ from adsight.vocabulary import (
 
 Record: TypeAlias = dict[str, Any]
 
-_FOREIGN = "it does not hold adsight's results"
+FOREIGN = "it does not hold adsight's results"
 _TITLE_LINES = 10
 
 
@@ -46,7 +46,7 @@ class JsonLines:
         """Raises `CutOffError` at a last line that is not whole, and ValueError at any other fault."""
         for index, line in enumerate(filter(str.strip, lines)):
             if not index and not self._OPENING.startswith(line[: len(self._OPENING)]):
-                raise ValueError(_FOREIGN)
+                raise ValueError(FOREIGN)
             try:
                 yield json.loads(line)
             except ValueError as error:
@@ -126,7 +126,7 @@ class Csv:
 
     def _why_other(self, columns: list[str], first_lines: str) -> str:
         if not re.search("input.?hash", first_lines.replace("\0", ""), re.IGNORECASE):
-            return _FOREIGN
+            return FOREIGN
         theirs = _csv_columns([name.removesuffix("_low") for name in columns if name.endswith("_low")])
         if columns in (theirs, [*theirs, *ADDED_FIELDS]):
             return "its columns are for a model with other fitted scores"
@@ -203,6 +203,10 @@ def print_text(text: str) -> None:
 def _remarks(record: Record) -> Iterator[str]:
     if record["first_frame_only"]:
         yield f"(frame {record['frame_number']})"
+    if defects := dict.fromkeys(defect["code"].replace("_", " ") for defect in record.get("defects", ())):
+        yield f"({', '.join(defects)})"
+    if not record.get("brief", {}).get("met", True):
+        yield "(does not meet the brief)"
     if failed := [name for name, rule in record.get("rules", {}).items() if rule["passed"] is False]:
         yield f"(fails {', '.join(failed)})"
     if fit := record.get("placement"):

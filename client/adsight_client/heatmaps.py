@@ -10,6 +10,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngImageFile, PngInfo
 
 from adsight.results import Result
+from adsight.sources.locations import absolute, base_name
 from adsight.system.files import atomic_write, write_errors_naming
 
 _OWNER_KEY, _INPUT_KEY = "adsight-source", "adsight-input"
@@ -20,8 +21,8 @@ def save_heatmap(result: Result, folder: Path) -> Path:
     """Writes `NAME.png`, or `NAME-HASH.png` where another ad's heatmap or any other file has that name."""
     assert result.heatmap is not None
     assert result.file is not None
-    owner = hashlib.sha256(ascii((os.path.abspath(result.file), result.id)).encode()).hexdigest()[:16]
-    stem = os.fsencode(Path(result.file).stem)[:_LONGEST_STEM_BYTES].decode(errors="ignore")
+    owner = hashlib.sha256(ascii((absolute(result.file), result.id)).encode()).hexdigest()[:16]
+    stem = os.fsencode(Path(base_name(result.file)).stem)[:_LONGEST_STEM_BYTES].decode(errors="ignore")
     names = itertools.chain(
         [stem, f"{stem}-{owner[:8]}"], (f"{stem}-{owner[:8]}-{number}" for number in itertools.count(2))
     )

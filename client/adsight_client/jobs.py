@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import functools
 import platform
 import sys
 import warnings
@@ -19,7 +20,9 @@ from adsight.scorer.base import ConcurrentScorer
 from adsight.system.command_line import add_settings_options, chosen_settings
 from adsight.vocabulary import KINDS
 from adsight_client.client import DEFAULT_IN_FLIGHT, DEFAULT_TIMEOUT_S, ONE_PIXEL_GIF, Client, Tls
-from adsight_client.inputs import count_ads, list_ads, with_left_out
+from adsight_client.inputs import count_ads, list_ads, unpacked, with_left_out
+from adsight_client.manifests import Manifests
+from adsight_client.resuming import ScoredWith
 
 
 @dataclass(frozen=True)
@@ -27,23 +30,38 @@ class Job:
     scorer: ConcurrentScorer
     model: str
     fitted: tuple[str, ...]
-    ads: Iterator[Ad]
+    listed: Iterator[Ad]
+    """With each shard as one."""
     total: int | None
-    """Unknown if paths come through a pipe."""
+    """Unknown if paths come through a pipe, or name a shard."""
     explain: Explain | None
     finder: ImageFinder
 
     def print_summary(self, summary: str) -> None:
         print(with_left_out(summary, self.finder), file=sys.stderr)
 
-    def outcomes(self, heatmap: bool = False) -> Iterator[Result | Failure]:
-        scored = self.scorer.stream(self.ads, heatmap=heatmap, explain=self.explain or False)
+    def ads(self) -> Iterator[Ad]:
+        return unpacked(self.listed, self.finder)
+
+    def outcomes(self, heatmap: bool = False, kept: list[Ad] | None = None) -> Iterator[Result | Failure]:
+        """`kept` gains each ad in turn, so that its `content()` can be read again."""
+
+        def ads() -> Iterator[Ad]:
+            for ad in self.ads():
+                if kept is not None:
+                    kept.append(ad.for_later())
+                yield ad
+
+        scored = self.scorer.stream(ads(), heatmap=heatmap, explain=self.explain or False)
         return iter(tqdm(scored, total=self.total, unit="ad", disable=not sys.stderr.isatty(), leave=False))
 
 
 def add_job_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "paths", nargs="+", metavar="PATH", help="an image, a folder, a .jsonl manifest, or - for paths on stdin"
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="an image, folder, zip, tar or .jsonl manifest, by path or URL (https, s3, gs); - for paths on stdin",
     )
     parser.add_argument(
         "--placement", metavar="NAME", help="check size, weight and safe area for one, such as meta-reels"
@@ -113,20 +131,30 @@ def open_job(arguments: argparse.Namespace, explain: bool, skipped_folder: Path 
     options = Explain(arguments.saliency or Explain.saliency, reads, dict(arguments.threshold), regions, brief)
     explained = any((explain, arguments.region, arguments.saliency, arguments.ocr, arguments.threshold, brief))
 
-    total, finder = count_ads(arguments.paths, ImageFinder(skipped_folder)), ImageFinder(skipped_folder)
+    # Otherwise an ad's own brief would have its text read in spite of --no-ocr.
+    for_briefs = None if explained or reads else options
 
-    def ads() -> Iterator[Ad]:
+    def completed(ads: Iterator[Ad]) -> Iterator[Ad]:
         ad = None
-        for ad in list_ads(arguments.paths, finder):
-            yield replace(ad, boxes=[*ad.boxes, *boxes], placement=ad.placement or arguments.placement)
+        for ad in ads:
+            placement, explain = ad.placement or arguments.placement, None if ad.brief is None else for_briefs
+            yield replace(ad, boxes=[*ad.boxes, *boxes], placement=placement, explain=explain)
         if ad is None:
             raise AdsightError("no paths came on standard input")
 
-    with _open_scorer(arguments) as scorer:
-        # A first call ends a job whose server is absent, or cannot do what is asked, before anything is written.
-        probe = Ad(ONE_PIXEL_GIF, placement=arguments.placement)
-        answer = scorer.score(probe, explain=Explain(ocr=reads, brief=brief) if explained else False)
-        yield Job(scorer, answer.model, tuple(answer.fitted), ads(), total, options if explained else None, finder)
+    with Manifests() as manifests:
+        total, finder = count_ads(arguments.paths, ImageFinder(skipped_folder), manifests), ImageFinder(skipped_folder)
+        with _open_scorer(arguments) as scorer:
+            # A first call ends a job whose server is absent, or cannot do what is asked, before anything is written.
+            probe = Ad(ONE_PIXEL_GIF, placement=arguments.placement)
+            answer = scorer.score(probe, explain=Explain(ocr=reads, brief=brief) if explained else False)
+            listed = completed(list_ads(arguments.paths, finder, manifests))
+            yield Job(scorer, answer.model, tuple(answer.fitted), listed, total, options if explained else None, finder)
+
+
+def scored_with_of(scorer: ConcurrentScorer) -> ScoredWith:
+    """Asked of the scorer, because a server's precision and placements are its own."""
+    return functools.cache(lambda name: scorer.score(Ad(ONE_PIXEL_GIF, placement=name)).scored_with)
 
 
 def _open_scorer(arguments: argparse.Namespace) -> ConcurrentScorer:

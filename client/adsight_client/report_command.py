@@ -2,8 +2,9 @@
 
 import argparse
 from pathlib import Path
+from typing import cast
 
-from adsight import AdsightError, Failure, Result
+from adsight import Ad, AdsightError, Failure
 from adsight.images.sources import NAMES_KEPT
 from adsight.ranking import DEFAULT_SCORE, chosen_score
 from adsight.system.files import atomic_write
@@ -31,21 +32,17 @@ def report(arguments: argparse.Namespace) -> int:
         raise AdsightError(f"--out must end in .html, not {out.name!r}")
     if out.exists() and not is_report(out):
         raise AdsightError(f"{out} exists and is not an adsight report; name another file")
+    ads: list[Ad] = []
     with open_job(arguments, explain=True) as job:
         by, outcomes = arguments.by and chosen_score(arguments.by, job.fitted), []
-        for outcome in job.outcomes(heatmap=True):
+        for outcome in job.outcomes(heatmap=True, kept=ads):
             outcomes.append(outcome)
             if max(len(outcomes), job.total or 0) > MAX_ADS:
                 raise AdsightError(f"a report holds up to {MAX_ADS} ads; for more, use `adsight score --explain`")
-    page = render_report(outcomes, lambda index: _read_again(outcomes[index]), by, job.finder.left_out(NAMES_KEPT))
+    page = render_report(outcomes, lambda index: cast(bytes, ads[index].content()), by, job.finder.left_out(NAMES_KEPT))
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(out) as partial:
         partial.write_bytes(page.encode())
     failed = sum(isinstance(outcome, Failure) for outcome in outcomes)
     job.print_summary(f"wrote {out}: {len(outcomes) - failed} scored" + (f", {failed} failed" if failed else ""))
     return 1 if failed else 0
-
-
-def _read_again(outcome: Result | Failure) -> bytes:
-    assert outcome.file
-    return Path(outcome.file).read_bytes()
