@@ -16,12 +16,12 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import Image
 
-from adsight import Failure, Result, Scorer
+from adsight import Result, Scorer
 from adsight.images.sources import ImageFinder
 from adsight.results import expect_result
 from adsight.settings import Settings
@@ -49,11 +49,18 @@ class DistantFiles(Files):
         return super().send_head()
 
 
-def measured(way: Way) -> tuple[float, float, list[Result]]:
-    """Ads a second, this process's processor milliseconds an ad, and the results."""
+class Measured(NamedTuple):
+    rate: float
+    busy_ms: float
+    """This process's processor time for an ad."""
+    results: list[Result]
+
+
+def measured(way: Way) -> Measured:
     started, busy = time.perf_counter(), time.process_time()
     results = [*map(expect_result, way())]
-    return len(results) / (time.perf_counter() - started), 1000 * (time.process_time() - busy) / len(results), results
+    count = len(results)
+    return Measured(count / (time.perf_counter() - started), 1000 * (time.process_time() - busy) / count, results)
 
 
 def write_tar(path: Path, files: Iterable[Path]) -> Path:
@@ -105,9 +112,12 @@ def print_sources(scorer: Scorer, ads: list[Path], folder: Path) -> None:
     for group in groups:
         baseline = next(iter(group))
         for name in group:
-            assert [each.scores for each in rounds[0][name][2]] == [each.scores for each in rounds[0][baseline][2]]
-            rate, busy_ms = (statistics.median(each[name][figure] for each in rounds) for figure in (0, 1))
-            share = statistics.median(each[name][0] / each[baseline][0] for each in rounds)
+            assert [each.scores for each in rounds[0][name].results] == [
+                each.scores for each in rounds[0][baseline].results
+            ]
+            rate = statistics.median(each[name].rate for each in rounds)
+            busy_ms = statistics.median(each[name].busy_ms for each in rounds)
+            share = statistics.median(each[name].rate / each[baseline].rate for each in rounds)
             rows.append([name, f"{rate:.1f}", f"{share:.0%}", f"{busy_ms:.0f}"])
     print_table(["Way in", "Ads/s", "Of local files", "Processor ms an ad"], rows)
 
@@ -126,16 +136,18 @@ def print_ray(scorer: Scorer, model: str, folder: Path) -> None:
         worker = stack.enter_context(Scorer(model, threads=1))
         nothing = stack.enter_context(ParquetResults(str(folder / "none.parquet"), worker.model_id, None, str))
 
-        def on_ray(some: list[str]) -> Iterator[Result | Failure | object]:
+        def on_ray(some: list[str]) -> Iterator[cluster.Outcome]:
             ads = list_ads(some, finder := ImageFinder(), Manifests())
             return cluster.scored_on_cluster(Job(worker, worker.model_id, (), ads, None, None, finder), nothing, False)
 
         count = len([*on_ray(paths[: cores * cluster.ADS_A_THREAD])])
         first_s = time.perf_counter() - started
         rate, _, results = measured(lambda: on_ray(paths))
-    assert {each.file: each.scores for each in results} == {each.file: each.scores for each in before[2]}
-    local_rate = statistics.mean([before[0], local()[0]])
-    print(f"Ray scores {len(paths)} ads at {rate:.1f} a second, {rate / local_rate:.0%} of {local_rate:.1f} without it,")
+    assert {each.file: each.scores for each in results} == {each.file: each.scores for each in before.results}
+    local_rate = statistics.mean([before.rate, local().rate])
+    print(
+        f"Ray scores {len(paths)} ads at {rate:.1f} a second, {rate / local_rate:.0%} of {local_rate:.1f} without it,"
+    )
     print(f"after {first_s - count / rate:.0f} s to connect and to load the model in each worker.")
 
 

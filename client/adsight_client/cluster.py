@@ -63,19 +63,19 @@ def scored_on_cluster(job: Job, results: ResumedResults, heatmap: bool) -> Itera
 
     settings = job.scorer.settings if isinstance(job.scorer, Scorer) else None
     threads = settings.thread_count if settings else 1
-    needs = {"num_cpus": threads, "num_gpus": int(bool(settings and settings.on_gpu))}
+    gpus = 1 if settings and settings.on_gpu else 0
     earlier = ray.put(np.sort(np.fromiter(results.digests(), np.int64)))
     worker = _Worker(pickle.dumps(job.scorer), job.explain, heatmap, os.getcwd(), earlier)
     tasks = [{"ads": pickle.dumps(ads)} for ads in _tasks(job.listed, ADS_A_THREAD * threads)]
+    backlog = ray.data.from_items(tasks, override_num_blocks=len(tasks))
     # A function runs as tasks, which any node can take over. A class would run as actors, which wait for room.
-    rows = ray.data.from_items(tasks, override_num_blocks=len(tasks)).flat_map(worker.score, **needs)
+    rows = backlog.flat_map(worker.score, num_cpus=threads, num_gpus=gpus)
     try:
-        for batch in rows.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-            for outcome in map(pickle.loads, batch["outcome"].to_pylist()):
-                if isinstance(outcome, ImageFinder):
-                    job.finder.add(outcome)
-                else:
-                    yield outcome
+        for row in rows.iter_rows():
+            if isinstance(outcome := pickle.loads(row["outcome"]), ImageFinder):
+                job.finder.add(outcome)
+            else:
+                yield outcome
     except ray.exceptions.RayError as error:
         raise AdsightError(f"the Ray job failed: {str(error).strip().splitlines()[-1]}") from error
 
