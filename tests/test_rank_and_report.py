@@ -1,6 +1,8 @@
 import html
+import os
 import re
 import shutil
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -102,3 +104,10 @@ def test_a_report_ranks_by_the_score_that_is_asked_for(command):
     assert (status, "there is no score 'memroy'" in printed.err, Path("report.html").exists()) == (2, True, False)
     assert command("report", FEED, "--by", "memory")[0] == 0
     assert "Ranked by <b>Memorability</b>" in Path("report.html").read_text()
+
+
+def test_a_report_of_a_named_pipe_ends_without_its_picture(command):
+    os.mkfifo("piped.jpg")
+    threading.Thread(target=Path("piped.jpg").write_bytes, args=[FEED.read_bytes()], daemon=True).start()
+    assert command("report", "piped.jpg")[0] == 0
+    assert "could not be read again" in Path("report.html").read_text()

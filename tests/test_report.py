@@ -123,7 +123,7 @@ def test_the_words_that_differ_from_the_brief_are_marked(text, other, marked):
         (["a.png", "old/a.png"], ["a.png", "old/a.png"]),
         (["/x/a", "/x/a (2)", "/x/a", "/x/a"], ["a", "a (2)", "a (3)", "a (4)"]),
         ([("/x/a.png", "7"), (None, "b.png"), None, None], ["a.png (7)", "b.png", "Unnamed ad", "Unnamed ad (2)"]),
-        (["https://ann:pw@cdn.test/q/a.png?token=x/y", "s3://bucket/b.png"], ["a.png", "b.png"]),
+        (["https://cdn.test/q/a.png#1f", "s3://bucket/x.tar::b.png"], ["a.png#1f", "x.tar::b.png"]),
         (["/x/why?.png", "/x/a\r\udce9.png"], ["why?.png", "a\\r\\udce9.png"]),
     ],
 )
@@ -140,7 +140,7 @@ def test_names_tell_ads_apart_and_no_more(named, shown):
             "3 left out: a.txt, ads/b.txt, .c and 2 more",
         ),
         ("cannot read 'C:\\Users\\ann\\logo.png'", "cannot read 'logo.png'"),
-        ("https://ann:pw@cdn.test/a.png?token=x/y: not found", "a.png: not found"),
+        ("https://cdn.test/a.png: not found", "a.png: not found"),
         ("width and/or height", "width and/or height"),
     ],
 )

@@ -39,10 +39,15 @@ def report(arguments: argparse.Namespace) -> int:
             outcomes.append(outcome)
             if max(len(outcomes), job.total or 0) > MAX_ADS:
                 raise AdsightError(f"a report holds up to {MAX_ADS} ads; for more, use `adsight score --explain`")
-    page = render_report(outcomes, lambda index: cast(bytes, ads[index].content()), by, job.finder.left_out(NAMES_KEPT))
+    page = render_report(outcomes, lambda index: _read_again(ads[index]), by, job.finder.left_out(NAMES_KEPT))
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(out) as partial:
         partial.write_bytes(page.encode())
     failed = sum(isinstance(outcome, Failure) for outcome in outcomes)
     job.print_summary(f"wrote {out}: {len(outcomes) - failed} scored" + (f", {failed} failed" if failed else ""))
     return 1 if failed else 0
+
+
+def _read_again(ad: Ad) -> bytes:
+    """Nothing from a pipe, which would wait for a writer that has gone."""
+    return b"" if isinstance(ad.image, str) and Path(ad.image).is_fifo() else cast(bytes, ad.content())

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from adsight.results import Failure, Result
 
-_URL_SECRETS = re.compile(r"(?<=://)(?:[^/\s]*@)?([^?\s]*)(?:\?\S*?(?=[,:]?(?:\s|$)))?")
 _FOLDERS = re.compile(r"""(?<![^\s'"])(?:\w+:)?[/\\](?:(?!, ).)*[/\\]""")
 
 
@@ -33,11 +32,11 @@ def short_names(outcomes: Sequence[Result | Failure]) -> list[str]:
 
 def without_folders(message: str) -> str:
     """Cuts each absolute path or URL in a message down to its last name."""
-    return _FOLDERS.sub("", _URL_SECRETS.sub(r"\1", message))
+    return _FOLDERS.sub("", message)
 
 
 def _parts(file: str) -> tuple[str, ...]:
-    return tuple(filter(None, _URL_SECRETS.sub(r"\1", file).replace(os.sep, "/").split("/")))
+    return tuple(filter(None, file.replace(os.sep, "/").split("/")))
 
 
 def _visible(name: str) -> str:
