@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import psutil
 from PIL import Image
 
 from adsight import Result, Scorer
@@ -37,7 +38,7 @@ from services import Files, ray_cluster, s3_server, web_server
 SIZE = (1080, 1080)
 ROUNDS = 3
 WEB_DELAY_S = 0.05
-RAY_TASKS_A_CORE = 5
+RAY_TASKS_A_CORE = 8
 JOB_SIZES = (2_000, 20_000)
 
 Way: TypeAlias = Callable[[], Iterable[Any]]
@@ -142,13 +143,21 @@ def print_ray(scorer: Scorer, model: str, folder: Path) -> None:
 
         count = len([*on_ray(paths[: cores * cluster.ADS_A_THREAD])])
         first_s = time.perf_counter() - started
-        rate, _, results = measured(lambda: on_ray(paths))
+        busy_s = descendants_busy_s()
+        rate, busy_ms, results = measured(lambda: on_ray(paths))
+        busy_ms += 1000 * (descendants_busy_s() - busy_s) / len(paths)
     assert {each.file: each.scores for each in results} == {each.file: each.scores for each in before.results}
-    local_rate = statistics.mean([before.rate, local().rate])
+    after = local()
+    local_rate, local_ms = (before.rate + after.rate) / 2, (before.busy_ms + after.busy_ms) / 2
     print(
         f"Ray scores {len(paths)} ads at {rate:.1f} a second, {rate / local_rate:.0%} of {local_rate:.1f} without it,"
     )
-    print(f"after {first_s - count / rate:.0f} s to connect and to load the model in each worker.")
+    print(f"with {busy_ms:.0f} processor ms an ad in all its processes, against {local_ms:.0f}.")
+    print(f"It first takes {first_s - count / rate:.0f} s to connect and to load the model in each worker.")
+
+
+def descendants_busy_s() -> float:
+    return sum(sum(each.cpu_times()[:2]) for each in psutil.Process().children(recursive=True))
 
 
 def print_memory(model: str, ads: list[Path], folder: Path) -> None:
