@@ -249,6 +249,7 @@ def test_a_url_keeps_its_name_when_it_is_signed_again_and_a_query_tells_ads_apar
     ("manifest", "file", "location"),
     [
         ("job/m.jsonl", "a.zip::b/c.png", "job/a.zip::b/c.png"),
+        ("job/m.jsonl", "", ""),
         ("job/m.jsonl", "s3://ads/a.png", "s3://ads/a.png"),
         ("s3://ads/job/m.jsonl", "../new/", "s3://ads/new/"),
         ("gs://ads/m.jsonl", "./a?.png", "gs://ads/a?.png"),

@@ -78,7 +78,7 @@ def beside(manifest: str, location: str) -> str:
     """Where a manifest's `location` lies. A manifest from elsewhere cannot name a file of this machine."""
     if member := split_member(location):
         return member_location(beside(manifest, member[0]), member[1])
-    if protocol_of(location):
+    if protocol_of(location) or not location:  # An empty name must not come to mean the whole folder.
         return location
     if is_on_web(manifest):
         return urljoin(manifest, quote(location, errors="surrogateescape"))
