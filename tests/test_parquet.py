@@ -30,6 +30,7 @@ from adsight_client.parquet import results
 from adsight_client.parquet.results import ParquetResults
 from adsight_client.parquet.schema import SCHEMA
 from adsight_client.parquet.stores import Disk
+from adsight_client.result_file import ResultFile
 from harness import ADSIGHT
 from helpers import LEADERBOARD, RECTANGLE, ROOT, run
 
@@ -156,6 +157,26 @@ def test_a_job_that_is_killed_at_any_step_leaves_each_ad_once(expected, monkeypa
     with opened(expected[RECTANGLE].model) as out:
         assert run_job(out) == (step == "_save")
     assert (os.listdir(), [row["id"] for row in rows_of()]) == ([OUT], [ad.id for ad in ads])
+
+
+@pytest.mark.parametrize("name", ["scores.jsonl", "scores.csv", OUT])
+def test_rows_with_a_brief_resume_beside_plain_ones_but_a_forgotten_brief_loses_nothing(full, expected, name):
+    def reopened():
+        if name == OUT:
+            return opened(full.model)
+        return ResultFile(Path(name), full.model, ("ctr",), None, lambda _: "int8")
+
+    with reopened() as out:
+        out.write(full.to_dict())
+    before = Path(name).read_bytes()
+    with pytest.raises(AdsightError, match="it was scored with a brief"), reopened() as out:
+        out.write(replace(expected[RECTANGLE], id=full.id).to_dict())
+    assert Path(name).read_bytes() == before
+    with reopened() as out:
+        out.write(expected[LEADERBOARD].to_dict())
+    with reopened() as out:
+        assert out.claim_score(Ad(LEADERBOARD))
+        assert out.has_score(Ad(RECTANGLE, id=full.id))
 
 
 def test_a_file_or_folder_of_something_else_is_kept(score, ads):

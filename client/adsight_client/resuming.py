@@ -69,6 +69,7 @@ class ResumedResults(AbstractContextManager["ResumedResults"]):
         self._name, self._explain, self._scored_with = name, explain, scored_with
         self._mix_models, self._heatmaps = mix_models, heatmaps
         self._models: set[str] = set()
+        self._is_all_explained = True
         # By ad: earlier rows that nothing in this run has claimed. They are outdated if this run has met their ad.
         self._unclaimed: dict[int, list[_Row]] = {}
         self._met: set[int] = set()
@@ -76,7 +77,7 @@ class ResumedResults(AbstractContextManager["ResumedResults"]):
 
     def has_score(self, ad: Ad) -> bool:
         """Whether `claim_score` will have to read it."""
-        return any(row.input_hash for row in self._unclaimed.get(ad_key(ad.file, ad.id), ()))
+        return self._has_score(ad_key(ad.file, ad.id))
 
     def claim_score(self, ad: Ad) -> bool:
         """Whether an earlier run scored this ad as this one would. Each old score answers for one ad of this run."""
@@ -107,6 +108,9 @@ class ResumedResults(AbstractContextManager["ResumedResults"]):
         key, error = ad_key(record["file"], record.get("id")), _error(record)
         if not error:
             self._admit(record["model"])
+            # A forgotten --brief would otherwise cost the file all its explanations.
+            if self._is_all_explained and "rules" not in record and self._has_score(key):
+                raise AdsightError(f"cannot resume {self._name}: it was scored with a brief; {_START_AGAIN}")
         self._meet_shard(record["file"], record.get("id"))
         if key in self._unclaimed:
             self._met.add(key)
@@ -146,12 +150,16 @@ class ResumedResults(AbstractContextManager["ResumedResults"]):
         if error := _error(record):
             return _Row(place, error)
         self._models.add(record["model"])
+        self._is_all_explained &= "rules" in record
         # An ad with a brief is explained in any job, so its row does not tell which kind this was.
         if "brief" not in record and bool(self._explain) != ("rules" in record):
             raise ValueError(f"it was scored {'without' if self._explain else 'with'} --explain")
         if record["first_frame_only"] and "frame_number" not in record:
             return _Row(place)  # 0.1.0 scored an animation's first frame, so this row answers for no ad.
         return _Row(place, None, record["input_hash"], record.get("scored_with"), record.get("heatmap"))
+
+    def _has_score(self, key: int) -> bool:
+        return any(row.input_hash for row in self._unclaimed.get(key, ()))
 
     def _has_heatmap(self, row: _Row) -> bool:
         return self._heatmaps is None or has_heatmap(self._heatmaps, row.heatmap, row.input_hash)
