@@ -114,11 +114,12 @@ def _records() -> dict[str, Schema]:
         "fell_at": {"enum": [*HURDLES, None]},
         "faults": _list(_of(str)),
     }
+    repeat = {"duplicate_of": _of(int | None) | {"description": "The place, from 1, of an ad that it nearly repeats"}}
     error = _object({"code": _one_of([*ErrorCode]), "message": _of(str)})
     return {
         "Result": _object(names | always, if_asked),
         "Failure": _object(names | {"error": error}, {"id": _of(str)}),
-        "Standing": {"allOf": [_object(standing), {"oneOf": [_ref("Result"), _ref("Failure")]}]},
+        "Standing": {"allOf": [_object(standing, repeat), {"oneOf": [_ref("Result"), _ref("Failure")]}]},
     }
 
 
