@@ -7,6 +7,7 @@ import re
 import socket
 import subprocess
 import sys
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor, wait
 from http.client import HTTPResponse
@@ -28,6 +29,8 @@ from test_ensemble import request
 from test_gate import MEMORY_BOUND_MB, frozen, memory_under, padded, picture, stub_for
 
 AD = RECTANGLE.read_bytes()
+BOUND_WITH_HTTP_MB = MEMORY_BOUND_MB + 256
+"""The gate holds a file until its answer, and draws reports."""
 
 
 @pytest.fixture
@@ -79,11 +82,16 @@ def test_callers_that_bring_no_work_keep_nobody_out(http, expected, data):
         assert http.get("/health").json() == {"status": "ready"}
 
 
-def test_unfinished_requests_are_ended_once_they_hold_too_much(http, monkeypatch):
-    monkeypatch.setattr(callers, "MAX_HELD_BYTES", MB)
+@pytest.mark.parametrize("in_one_burst", [False, True])
+def test_unfinished_requests_are_ended_once_they_hold_too_much(server, http, monkeypatch, in_one_burst):
+    monkeypatch.setattr(callers, "MAX_HELD_BYTES", MB // 2)
     with sending(http, b"GET / HTTP/1.1\r\nCookie: ") as [in_its_header]:
         assert http.get("/health").ok
-        with sending(http, head(200_000) + bytes(100_000), count=30) as [first, *_]:
+        if in_one_burst:  # They are all read before any handler has begun.
+            server.gate._loop.call_soon_threadsafe((all_sent := threading.Event()).wait, 30)
+        with sending(http, head(200_000) + bytes(30_000), count=30) as [first, *_]:
+            if in_one_burst:
+                all_sent.set()
             assert answer_on(first) == (503, "the server holds too many unfinished calls; try again")
             assert in_its_header.recv(1) == b""
             assert http.post("/v1/score", data=AD).ok
@@ -256,5 +264,5 @@ def test_memory_stays_within_its_bound_under_large_files_and_reports():
     print(f"warm {warm:.0f} MB, peak {peak:.0f} MB, afterwards {after:.0f} MB")
     assert [answer.result().status_code for answer in answers] == [200] * len(calls)
     assert "image_too_large" not in answers[-1].result().text
-    assert peak < MEMORY_BOUND_MB
+    assert peak < BOUND_WITH_HTTP_MB
     assert after < warm + 300

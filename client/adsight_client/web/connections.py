@@ -18,6 +18,8 @@ from adsight_client.web.errors import error_response, unavailable
 # Longer than a proxy keeps an idle connection, so that it never sends on one that is being closed.
 IDLE_S = 620
 LAST_ANSWERS_S = 1
+TURNS_TO_A_HANDLER = 5
+"""Of the loop, within which aiohttp hands on a request whose header has come."""
 
 log = logging.getLogger(__name__)
 # A caller that speaks no HTTP is told so, and should not fill the log with tracebacks.
@@ -41,6 +43,7 @@ class Connection(web.RequestHandler):
         self._port, self._retires_at = port, loop.time() + callers.CONNECTION_AGE_S
         self._held_bytes: int | None = 0
         self._interruption: asyncio.Timeout | None = None
+        self._aborting: asyncio.Handle | None = None
         self._reason = ""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -64,22 +67,28 @@ class Connection(web.RequestHandler):
         self._port.holdings.forget(self)
 
     def turn_away(self, reason: str) -> None:
-        if not self._interruption:
-            self.abort()
-        elif not self._interruption.expired():
-            self._reason = reason
+        self._reason = reason
+        if self._interruption and not self._interruption.expired():
             self._interruption.reschedule(0)
+        elif not (self._interruption or self._aborting):
+            self._abort_after(TURNS_TO_A_HANDLER)  # If a request gets there first, its caller is told why.
 
     def abort(self) -> None:
         self._port.connections.pop(self, None)
         self._socket.abort()
 
     async def answer(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        try:
-            async with self._working():
-                response = await handler(request)
-        except TimeoutError:
+        if self._aborting:
+            self._aborting.cancel()
+            self._aborting = None
+        response = None
+        if not self._reason:
+            with contextlib.suppress(TimeoutError):
+                async with self._working():
+                    response = await handler(request)
+        if response is None:
             response = error_response(unavailable(self._reason))
+        self._reason = ""
         is_read = request.content.is_eof()
         if not is_read or self._port.is_stopping or asyncio.get_running_loop().time() > self._retires_at:
             response.force_close()
@@ -103,6 +112,10 @@ class Connection(web.RequestHandler):
                 yield
         finally:
             self.awaits_caller, self._interruption = True, None
+
+    def _abort_after(self, turns: int) -> None:
+        loop = asyncio.get_running_loop()
+        self._aborting = loop.call_soon(self._abort_after, turns - 1) if turns else loop.call_soon(self.abort)
 
     def _hold(self, held_bytes: int) -> None:
         self._held_bytes = held_bytes
