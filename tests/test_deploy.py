@@ -15,7 +15,7 @@ from adsight.triton.listener import Listener
 from adsight_client import serve_command
 from helpers import RECTANGLE, ROOT, metric, run
 from over_http import http_for
-from test_gate import MEMORY_BOUND_MB
+from test_http_limits import BOUND_WITH_HTTP_MB
 
 DEPLOY = ROOT / "deploy"
 OBJECTS = {each["kind"]: each for each in yaml.safe_load_all((DEPLOY / "kubernetes/cpu/adsight.yaml").read_text())}
@@ -51,7 +51,7 @@ def test_the_pod_has_room_for_the_servers_bound():
     (container,) = OBJECTS["Deployment"]["spec"]["template"]["spec"]["containers"]
     limits = container["resources"]["limits"]
     assert limits["cpu"] == "2"
-    assert 1024 * float(limits["memory"].removesuffix("Gi")) > MEMORY_BOUND_MB
+    assert 1024 * float(limits["memory"].removesuffix("Gi")) > BOUND_WITH_HTTP_MB
 
 
 def test_triton_knows_every_flag_of_the_gpu_image():

@@ -31,7 +31,7 @@ spec:
             - {name: grpc, containerPort: 8001}
             - {name: metrics, containerPort: 8002}
           # Threads and decoders are counted from the CPU limit. Memory includes /dev/shm.
-          # `compact` stays within 2 GB on two cores. Each further core adds 400 MB for decoding, and its own graphs.
+          # `compact` stays within 2.25 GB on two cores. Each further core adds 400 MB for decoding, and its own graphs.
           resources:
             limits: {cpu: "2", memory: 3Gi}
           # The first start compiles the graphs, or builds the engines.
