@@ -88,6 +88,11 @@ def test_a_required_element_is_not_shown_as_text_that_the_brief_asks_for(campaig
     assert (fault.message in page, ">cta<" in page) == (True, False)
 
 
+def test_a_blank_ad_is_not_praised_for_its_layout(campaign):
+    sound, blank = (campaign.ad("a.png", RECTANGLE, defects=each) for each in ([], [replace(GARBLED, code="blank")]))
+    assert ["has a clear focus" in campaign.report([ad]) for ad in (sound, blank)] == [True, False]
+
+
 def test_numbers_that_would_cover_each_other_stand_in_a_row(campaign):
     shifted = [replace(FAINT, box=(x, 0, 900, 900), message=str(x)) for x in (30, 0, 10, 600)]
     ad = campaign.ad("a.jpg", advice=shifted)
