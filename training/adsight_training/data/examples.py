@@ -25,6 +25,8 @@ FIXATION_SIGMA = 0.03 * GAZE_SIDE
 # Augmentation zooms in, so images are held a third larger than the canvas.
 WORKING_SIDE = 512
 UNKNOWN = "unknown"
+GENERATED = "generated"
+"""The source of ads that image generators made."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,9 @@ class Example:
     """A model's guess at `conversion_intent`. It teaches that score, and is no evidence for it."""
     attributes: dict[str, str] = field(default_factory=dict)
     failed_rules: frozenset[str] | None = None
+    usable: bool | None = None
+    defects: frozenset[str] | None = None
+    headline: str = ""
     rationales: dict[str, str] = field(default_factory=dict)
     """Why, by rule or rating, in the user's words."""
     boxes: Boxes | None = None
@@ -59,6 +64,10 @@ class Example:
     @property
     def has_gaze(self) -> bool:
         return self.gaze_map is not None or self.fixations is not None
+
+    @property
+    def is_flawed(self) -> bool:
+        return self.usable is False and bool((self.defects or set()) - {"no_message"})
 
     def image(self, longest_side: int | None = WORKING_SIDE) -> Image.Image:
         """A long ad is larger by as much as folding enlarges it. At its own size if `longest_side` is None."""

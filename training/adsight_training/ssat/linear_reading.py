@@ -8,20 +8,23 @@ from torch import Tensor, nn
 from adsight.networks.heads import HEAD_OUTPUTS, split_heads
 from adsight.networks.ssat import SharedSsat, mean_features
 from adsight.vocabulary import GAZE_SHARES, LEARNT_SCORES, MEASURES
+from adsight_training.data.examples import GENERATED
 from adsight_training.ssat.samples import Sample, of_sort, stacked_targets
 
-# All by cross-validation inside train, for features with a mean length of 1.
+# All by cross-validation inside train, or for capture on its held-out tenth, for features with a mean length of 1.
 SCORE_PENALTIES = {
-    "attention_capture": 10,
+    "attention_capture": 4,
     "memory": 10,
-    "conversion_intent": 1.5,
-    "aesthetic": 1.5,
+    "conversion_intent": 4,
+    "aesthetic": 3,
     "advertising": 1.5,
 }
 ATTRIBUTE_PENALTY, RULE_PENALTY = 0.025, 0.1
 # Fusion's measures are a few strong features among thousands of weak ones, and must not be shrunk with them.
-GAZE_SCALE, ELEMENT_SCALE = 5.0, 0.3
-RATED_BY_PEOPLE_WEIGHT = 2.0
+GAZE_SCALE, ELEMENT_SCALE, SEEN_GAZE_TRUST = 5.0, 0.3, 0.1
+# What each part of the features counts for: the sixth layer, the twelfth, and the encoder's summary.
+EMPHASIS = {"conversion_intent": (0.8, 0.8, 1.4), "aesthetic": (2, 0.5, 0.5)}
+RATED_BY_PEOPLE_WEIGHT, GENERATED_WEIGHT, MADE_UP_WEIGHT = 5.0, 3.0, 0.3
 
 
 @torch.no_grad()
@@ -54,8 +57,9 @@ def fit_linear_reading(ssat: SharedSsat, samples: list[Sample]) -> None:
         weights = np.array([_weight(sample, name) for sample in samples]) * np.isfinite(targets[:, column])
         if (known := weights > 0).sum() > 2:
             logits = torch.from_numpy(targets[known, column]).logit(0.02)
-            ridge = Ridge(SCORE_PENALTIES[name]).fit(features[known], logits, weights[known])
-            weight[column], bias[column] = ridge.coef_, ridge.intercept_
+            emphasis = _emphasis(name, standard.shape[1])
+            ridge = Ridge(SCORE_PENALTIES[name]).fit(features[known] * emphasis, logits, weights[known])
+            weight[column], bias[column] = ridge.coef_ * emphasis, ridge.intercept_
     for columns in map(np.asarray, attributes):
         known = np.isfinite(targets[:, columns[0]])
         classes = targets[known][:, columns].argmax(axis=1)
@@ -76,12 +80,23 @@ def pooled_features(samples: list[Sample]) -> Tensor:
     return torch.cat([mean_features(*(sample.inputs[name][None].float() for name in names)) for sample in samples])
 
 
+def _emphasis(score: str, feature_count: int) -> np.ndarray:
+    parts = np.sqrt(EMPHASIS.get(score, (1, 1, 1)))[3 * np.arange(feature_count) // feature_count]
+    # The U-Net has learnt the training ads' own gaze, so its shares foretell their capture better than a new ad's.
+    gaze = SEEN_GAZE_TRUST if score == "attention_capture" else 1
+    return np.r_[parts, [gaze if name in GAZE_SHARES else 1 for name in MEASURES]].astype(np.float32)
+
+
 def _weight(sample: Sample, score: str) -> float:
     if sample.sort == "photos":
         # Thousands of plain photos would take the directions that tell ads apart, so the transformer learns those.
         return float(score in sample.example.scores)
-    is_rated = sample.sort == "ads" and score == "conversion_intent" and score in sample.example.scores
-    return RATED_BY_PEOPLE_WEIGHT if is_rated else 1
+    if sample.sort != "ads":
+        # Non-ads would teach that plain ads capture little, so capture too leaves them to the transformer.
+        return MADE_UP_WEIGHT * (score != "attention_capture")
+    if score == "conversion_intent" and score in sample.example.scores:
+        return RATED_BY_PEOPLE_WEIGHT
+    return GENERATED_WEIGHT if sample.example.source == GENERATED else 1
 
 
 def _logistic(features: np.ndarray, classes: np.ndarray, count: int, penalty: float) -> tuple[np.ndarray, np.ndarray]:
@@ -89,7 +104,7 @@ def _logistic(features: np.ndarray, classes: np.ndarray, count: int, penalty: fl
     weight, bias, seen = np.zeros((count, features.shape[1])), np.full(count, -10.0), np.unique(classes)
     bias[seen] = 0
     if len(seen) > 1:
-        model = LogisticRegression(C=1 / penalty, max_iter=300).fit(features, classes)
+        model = LogisticRegression(C=1 / penalty, max_iter=600).fit(features, classes)
         fitted = seen[-len(model.coef_) :]  # Of two classes, scikit-learn gives the second against the first.
         weight[fitted], bias[fitted] = model.coef_, model.intercept_
     return weight, bias
