@@ -5,6 +5,7 @@ import functools
 import io
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -45,6 +46,9 @@ class Brief:
         if sum(map(len, self.copy)) > MAX_COPY_LENGTH:
             raise _invalid(f"its copy is over the limit of {MAX_COPY_LENGTH} characters")
         object.__setattr__(self, "require", tuple(kind.lower() for kind in self.require))
+        object.__setattr__(self, "languages", tuple(re.split("[-_]", each.lower())[0] for each in self.languages))
+        if unknown := [each for each in self.languages if not re.fullmatch("[a-z]{2,3}", each)]:
+            raise _invalid(f"languages are codes such as en or pt-BR, not {unknown[0][:40]!r}")
         if unknown := [kind for kind in self.require if kind not in KINDS]:
             raise _invalid(f"it cannot require {unknown[0][:40]!r}; the kinds are {', '.join(KINDS)}")
 

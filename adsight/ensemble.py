@@ -156,7 +156,7 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
             (attention_maps, measures, *observed, *about_gaze),
         ),
         Step("ssat", (*(stages or (canvas,)), attention_maps, measures, frame), (*about_the_ad, rule_failure)),
-        Step("explain", (IMAGE, canvas, frame, *asked, gaze, *observed, rule_failure), explained),
+        Step("explain", (IMAGE, canvas, frame, *asked, gaze, *stages, *observed, rule_failure), explained),
     )
 
 

@@ -42,7 +42,7 @@ def load_step(bundle: Bundle, step: Step, settings: Settings, pool: Executor | N
         graph = load_graph(bundle, step, settings)
         return as_batch(graph) if settings.runs_batches else each_ad(graph, pool)
     if step.name == "explain":
-        return each_ad(Explainer(bundle, load_placements(settings.placements)), pool)
+        return each_ad(Explainer(bundle, settings), pool)
     return each_ad(_preprocessor(bundle, settings), pool)
 
 

@@ -110,6 +110,9 @@ class Result:
         ]
         elements = [_element(row, index) for index in range(row["element_count"].item())]
         explanation = Explanation.decoded(row["explanation"].item()) if "explanation" in row else None
+        explanation = explanation and explanation.for_style(
+            ATTRIBUTE_LABELS["visual_style"][row["visual_style"].argmax()]
+        )
         if explanation and Explain.decoded(inputs["explain_options"].item()).saliency != "network":
             gazes = zip(elements, explanation.element_gaze, strict=True)
             elements = [replace(element, attention=gaze.attention) for element, gaze in gazes]

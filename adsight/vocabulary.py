@@ -48,6 +48,8 @@ DEFECTS = (
     "stretched",
     "no_message",
 )
+DRIVER_CODE = "driver"
+"""Of advice that cites a fitted score's driver, which is a suggestion and no fault."""
 # What a designer calls the kinds whose names are jargon.
 KIND_NAMES = {kind: kind for kind in KINDS} | {"cta": "button", "promo": "offer", "certification": "seal"}
 

@@ -1,4 +1,4 @@
-"""Starts the ensemble on a free port, scores the example ads over gRPC, writes their report and stops it."""
+"""Starts the ensemble on a free port, scores ads and ranks variants over gRPC, writes a report and stops it."""
 
 import os
 import sys
@@ -10,11 +10,17 @@ from adsight.triton.server import Server
 from adsight_client.cli import main
 
 if __name__ == "__main__":
-    ads = os.path.relpath(Path(__file__).parent / "ads")
+    ads, variants, brief = (
+        os.path.relpath(Path(__file__).with_name(name)) for name in ("ads", "variants", "brief.json")
+    )
     try:
         with Server(listener=Listener(port=0)) as server:
             print(f"Triton is serving {server.model_id} on {server.address}", flush=True)
-            job = [ads, "--server", server.address]
-            sys.exit(main(["score", *job, "--format", "table"]) or main(["report", *job, "--out", "report.html"]))
+            served, table, screened = ["--server", server.address], ["--format", "table"], [variants, "--brief", brief]
+            sys.exit(
+                main(["score", ads, *served, *table])
+                or main(["rank", *screened, *served, *table])
+                or main(["report", *screened, *served, "--out", "report.html"])
+            )
     except AdsightError as error:
         sys.exit(str(error))

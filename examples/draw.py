@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 FOLDER = Path(__file__).parent / "ads"
+VARIANTS = FOLDER.with_name("variants")
 OVERSAMPLING = 2
 
 
@@ -69,8 +70,8 @@ class Sheet:
         self.image.paste("black", (round(height * 0.05), round(height * 0.03)), shadow)
         self.image.paste(lit, mask=outline)
 
-    def save(self, name: str) -> None:
-        self.image.resize(self.size, Image.Resampling.LANCZOS).save(FOLDER / name, quality=90)
+    def save(self, name: str, folder: Path = FOLDER) -> None:
+        self.image.resize(self.size, Image.Resampling.LANCZOS).save(folder / name, quality=90)
 
 
 def _scaled_size(width: int, height: int) -> tuple[int, int]:
@@ -118,7 +119,45 @@ def leaderboard() -> None:
     ad.save("leaderboard-728x90.png")
 
 
+def variant(
+    headline: str = "Snack time,/made simple.",
+    price: str = "$2.49",
+    brand: str = "Sunpress",
+    left: int = 66,
+    button: bool = True,
+) -> Sheet:
+    ad = Sheet((1024, 1024), "#fff3d1", "#ffb866")
+    ad.logo(66, 96, brand, 66, "#5a2a00")
+    for line, words in enumerate(headline.split("/")):
+        ad.text(left, 380 + 100 * line, words, 84, "#3b1d00")
+    ad.bottle(790, 190, 740, brand, "#f57c00")
+    ad.badge(890, 220, price, 112)
+    if button:
+        ad.button(66, 770, "Shop now", 104, "#14532d", "white")
+    return ad
+
+
+def variants() -> None:
+    """What a generator might make of `brief.json`, and the logo that it names."""
+    drawn = {
+        "blank": Sheet((1024, 1024), "black", "black"),
+        "clean": variant(),
+        "cut-off": variant(left=-130),
+        "misspelt": variant("Snakc tmie,/made simple."),
+        "no-button": variant(button=False),
+        "placeholder": variant("Lorem ipsum/{{headline}}"),
+        "wrong-brand": variant(brand="Moonpip"),
+        "wrong-price": variant(price="$24.90"),
+    }
+    for name, ad in drawn.items():
+        ad.save(f"{name}.webp", VARIANTS)
+    logo = Sheet((420, 110), "white", "white")
+    logo.logo(20, 55, "Sunpress", 66, "black")
+    logo.save("sunpress.png", FOLDER.parent)
+
+
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    for draw in (feed, story, rectangle, leaderboard):
+    VARIANTS.mkdir(exist_ok=True)
+    for draw in (feed, story, rectangle, leaderboard, variants):
         draw()

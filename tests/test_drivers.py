@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from adsight import Scorer
+from adsight import Explain, Scorer
 from adsight.bundle import NORMS_FILE, open_bundle, seal_bundle
 from adsight.explain.drivers import Driver, cite_drivers, read_drivers
 from adsight.explain.traits import SHAPES, TRAITS, measure_traits, style_traits
 from adsight.images.letterbox import letterbox
 from adsight.settings import Settings
 from adsight.vocabulary import KINDS
+from adsight_client import Client
 from adsight_training.fitting.driver_presentation import driver_lines
 from adsight_training.fitting.driver_search import Findings, find_drivers
 from adsight_training.fitting.fitted_bundle import write_fitted
@@ -22,7 +23,8 @@ from adsight_training.fitting.head import Head
 from adsight_training.fitting.measurements import Measurer
 from adsight_training.fitting.outcomes import Outcomes
 from adsight_training.fitting.validation import Validation
-from helpers import EXAMPLES, noise
+from harness import serving
+from helpers import EXAMPLES, FEED, noise
 
 FACE, TEXT, LINES, LOGO_AREA = map([*TRAITS].index, ("face", "text_area", "text_lines", "logo_area"))
 WANTS_A_FACE = Driver("face", 0, 1, 0.97, 0.67, 1.34, is_relative=True)
@@ -216,6 +218,26 @@ def test_a_fitted_bundle_keeps_all_that_its_base_has():
     assert json.loads(Path("profit", NORMS_FILE).read_bytes()) == norms
     assert Path("profit/later.bin").read_text() == "kept"
     assert read_drivers(bundle) == [("profit", WANTS_LESS_TEXT), ("ctr", WANTS_A_FACE)]
+
+
+@pytest.mark.full
+def test_a_style_is_cited_by_what_the_result_calls_it(expected):
+    shipped, own = open_bundle(), expected[FEED].attributes["visual_style"].label
+    other = "collage" if own != "collage" else "studio"
+    shutil.copytree(shipped.folder, "mine")
+    bundle = seal_bundle(Path("mine"), shipped.preset, shipped.shapes, shipped.percentiles, ("ctr",))
+    bundle.record_evidence(
+        {
+            "ctr": {
+                "agreement_on_val": None,
+                "drivers": [vars(replace(WANTS_A_FACE, trait=each)) for each in (own, other)],
+            }
+        }
+    )
+    with Scorer("mine") as scorer, serving("--model", "mine") as (_, address), Client(address) as client:
+        result = scorer.score(FEED, explain=Explain(ocr=False))
+        assert client.score(FEED, explain=Explain(ocr=False)) == result
+    assert [each.measure for each in result.explanation.advice if each.code == "driver"] == [other]
 
 
 @pytest.mark.parametrize("runtime", [Settings.runtime, pytest.param("torch-cpu", marks=pytest.mark.full)])

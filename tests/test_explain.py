@@ -1,6 +1,6 @@
 import csv
 import json
-import sys
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,13 +9,12 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from tritonclient import grpc as triton
 
-from adsight import Ad, Explain, Explanation, Result, ScoringError
+from adsight import Ad, Explain, Explanation, Result
 from adsight.ensemble import describe_steps
 from adsight.pipeline import load_step, run_one
-from adsight.screen import ocr
 from adsight.vocabulary import RULES
 from harness import encode
-from helpers import DATA, EXAMPLES, FEED, RECTANGLE, STORY, needs_data, noise, records
+from helpers import DATA, EXAMPLES, FEED, ROOT, STORY, needs_data, noise, records
 
 BUTTON = (70, 820, 402, 930)
 
@@ -57,8 +56,8 @@ def test_an_element_has_one_share_of_gaze_however_it_is_asked_for(scorer, path):
 def test_a_sound_ad_passes_and_gets_no_advice(scorer):
     told = scorer.score(FEED, explain=True).explanation
     assert (told.advice, all(told.stages.values())) == ((), True)
-    assert [name for name in RULES if told.rules[name].status != "passed"] == ["copywriting_tone"]
-    assert told.rules["copywriting_tone"].passed is None
+    assert [name for name in RULES if told.rules[name].status != "passed"] == []
+    assert scorer.score(FEED, explain=Explain(ocr=False)).explanation.rules["copywriting_tone"].passed is None
     assert told.rules["promotional_iconography"].evidence["promos"][0] == pytest.approx([845, 135, 1055, 345], abs=20)
 
 
@@ -110,12 +109,21 @@ def test_advice_on_a_placement(scorer):
     assert advice(FEED, "meta-reels")[0].message == "Export it at 1080x1920: meta-reels does not take 1080x1080."
     assert advice(FEED, "meta-feed") == ()
     heavy = advice_for(scorer, noise(300, 250), placement="google-display")
-    assert (heavy[0].code, heavy[0].target, len(heavy) <= 3) == ("heavy_file", 150, True)
+    assert ([each.code for each in heavy], heavy[1].target) == (["blank", "heavy_file"], 150)
+    # A button's words are not named beside it.
+    covered = [("logo", (0.3, 0.02, 0.7, 0.08)), ("cta", (0.3, 0.8, 0.7, 0.86)), ("text", (0.4, 0.81, 0.6, 0.85))]
+    named = scorer.score(Ad(STORY, covered, placement="meta-reels"), explain=True).explanation.advice
+    assert sorted(each.message.split()[2] for each in named if each.code == "hidden_element") == [
+        "button",
+        "logo",
+        "rating",
+    ]
 
 
 def test_a_threshold_can_be_overridden(scorer):
     told = scorer.score(FEED, explain=Explain(thresholds={"layout_adaptability": 0})).explanation
     assert told.failed_rules("formal_interest") == ["layout_adaptability"]
+    assert not re.search(r"_|\d", told.advice[0].message)
     advising = replace(told.rules["layout_adaptability"], gates=False)
     assert all(replace(told, rules=told.rules | {"layout_adaptability": advising}).stages.values())
 
@@ -130,21 +138,15 @@ def test_tone_reads_the_text(scorer, client):
     assert client.score(FEED, explain=Explain(ocr=True)) == calm
 
 
-def test_missing_ocr_names_its_extra(scorer, monkeypatch):
-    ocr._engine.cache_clear()
-    monkeypatch.setitem(sys.modules, "rapidocr", None)
-    with pytest.raises(ScoringError, match=r"pip install \"\.\[ocr\]\""):
-        scorer.score(RECTANGLE, explain=Explain(ocr=True))
-
-
-@pytest.mark.parametrize("size", [(1, 1), (3000, 2), (2, 3000), (120, 60)])
+@pytest.mark.parametrize("size", [(1, 1), (3000, 2), (2, 3000), (120, 60), (40_000, 30)])
 def test_any_shape_is_explained(scorer, size):
+    brief = {"copy": ["Shop now"], "forbid": ["free"], "logo": ROOT / "examples/sunpress.png"}
     ad = Ad(
         encode(noise(*size), "PNG"),
         [(kind, (0.9, 0.9, 1, 1)) for kind in ("cta", "text", "logo")],
         placement="meta-reels",
     )
-    json.dumps(scorer.score(ad, explain=Explain("itti-koch", ocr=True)).to_dict(), allow_nan=False)
+    json.dumps(scorer.score(ad, explain=Explain("itti-koch", brief=brief)).to_dict(), allow_nan=False)
 
 
 @needs_data
@@ -170,8 +172,14 @@ def plain_call(server, options, outputs):
 def test_a_plain_grpc_caller_gets_rules_and_advice_as_tensors(server):
     outputs = ["rules_passed", "stages_passed", "advice_codes"]
     passed, stages, codes = plain_call(server, b'{"thresholds": {"image_fidelity": 0}}', outputs)
-    assert (passed, stages) == ([0, 1, 1, 1, 1, 1, -1, 1], [False, True, True])
-    assert codes == [b"wrong_size", b"hidden_element", b"image_fidelity"]
+    assert (passed, stages) == ([0, 1, 1, 1, 1, 1, 1, 1], [False, True, True])
+    assert codes == [b"wrong_size", b"hidden_element", b"hidden_element"]
+    assert (
+        json.loads(plain_call(server, b'{"thresholds": {"image_fidelity": 0}}', ["explanation"])[0][0])["advice"][-1][
+            "code"
+        ]
+        == "image_fidelity"
+    )
 
 
 @pytest.mark.parametrize(

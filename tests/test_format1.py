@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import ImageEnhance
 
-from adsight import Scorer
+from adsight import Explain, Scorer
 from adsight.bundle import open_bundle
 from adsight.vocabulary import SCORE_RANGES
 from adsight_client import Client
@@ -66,7 +66,8 @@ def test_a_stored_bundle_gives_its_old_results(release, stored, request):
     bundle = request.getfixturevalue(stored)
     old = records(run_released(release, "adsight_client", "score", *EXAMPLES, "--model", bundle, "--explain"))
     with Scorer(bundle) as scorer:
-        new = [scorer.score(path, explain=True).to_dict() for path in EXAMPLES]
+        assert scorer.score(ROOT / "examples/variants/misspelt.webp", explain=True).explanation.defects[0].gates
+        new = [scorer.score(path, explain=Explain(ocr=False)).to_dict() for path in EXAMPLES]
     assert len(old[0]["scores"]) == len(SCORE_RANGES) + (stored == "fitted")
     for before, after in zip(old, new, strict=True):
         for field in ("model", "scores", "percentiles", "attributes", "scanpath", "rules", "stages"):

@@ -40,9 +40,10 @@ def test_rank_screens_orders_and_calls_a_tie(command, variants):
     assert standings == [(1, True, None), (1, True, None), (3, False, "perceptual_attention"), (None, False, "input")]
     assert "image_fidelity" in records(printed.out)[2]["faults"]
     assert (status, printed.err) == (0, "2 of 4 passed; = marks ads that are too close to call\n")
-    assert re.search(
-        r"^  =1 +\d\.\d\d  resaved.webp$", command("rank", *variants, "--format", "table")[1].out, re.MULTILINE
-    )
+    table = command("rank", *variants, "--format", "table")[1].out
+    assert re.search(r"^  =1 +\d\.\d\d  resaved.webp($|  \(nearly the same as )", table, re.MULTILINE)
+    assert re.search(r"blurred.jpg  \(failed\).*\n +Replace the blurred image", table)
+    assert [each["duplicate_of"] for each in records(printed.out)][:2] == [None, 1]
 
 
 def test_ranks_exit_status_gates(command, variants):

@@ -10,7 +10,6 @@ from pypdf import PdfReader
 from adsight import Failure, Result
 from adsight.ranking import rank
 from adsight.vocabulary import SCORE_RANGES
-from adsight_client.report import page as report_page
 from adsight_client.report.review import score_in_words
 from browser import DESKTOP, PHONE, accessibility_faults, chromium, open_page
 from helpers import FEED
@@ -377,14 +376,8 @@ def test_a_report_with_no_scored_ad_says_why(browser, saved, outcomes):
         assert not accessibility_faults(page)
 
 
-def test_a_near_copy_links_to_its_original(browser, campaign, saved, monkeypatch):
+def test_a_near_copy_links_to_its_original(browser, campaign, saved):
     ads = [campaign.ad("first.jpg", FEED), campaign.ad("copy.jpg", FEED, defects=[GARBLED])]
-
-    def with_a_duplicate(results, by):
-        original, copy = rank(results, by)
-        return [original, replace(copy, duplicate_of=1)]
-
-    monkeypatch.setattr(report_page, "rank", with_a_duplicate)
     with open_page(browser, saved(ads)) as page:
         link(page, "near copy").click()
         link(page, "first.jpg").click()

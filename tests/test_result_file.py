@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import resource
 import shutil
@@ -134,6 +135,19 @@ def test_a_changed_precision_or_placement_is_scored_again(score, out, capfd):
     assert [row["scored_with"][:5] for row in rows_of(out)] == ["fp32 "] * 2
     assert score("ads.jsonl", "--out", out)[2] == "2 scored\n"
     assert rows_of(out) == original
+
+
+@pytest.mark.parametrize("name", ["scores.jsonl", "scores.csv", "scores.parquet"])
+def test_ads_with_a_brief_and_without_share_a_file(score, name):
+    lines = [{"file": str(LEADERBOARD)}, {"file": str(RECTANGLE), "brief": {"require": ["cta"]}}]
+    Path("ads.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    job = ("ads.jsonl", "--out", name, "--no-ocr")
+    assert [score(*job)[2], score(*job)[2]] == ["2 scored\n", "2 scored earlier\n"]
+    assert score(LEADERBOARD, "--out", name)[2] == "1 scored earlier\n"
+    assert "it was scored without --explain" in score(*job, "--explain")[2]
+    lines[1]["brief"] = {"require": ["logo"]}
+    Path("ads.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    assert score(*job)[2] == "1 scored, 1 scored earlier\n"
 
 
 @pytest.mark.parametrize("content", ["campaign,clicks\na,1\n", "x", '{"file": "a.png"}', '{"file": "a", "error": 1}\n'])

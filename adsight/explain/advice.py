@@ -1,21 +1,23 @@
-"""What to change: at most three fixes, each with a place, a measured value and a target."""
+"""What to change: fixes, each with a place, a measured value and a target."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
-from adsight.ensemble import FIXATIONS, MAX_ADVICE
-from adsight.explain.explanation import Advice, Rule
+from adsight.ensemble import FIXATIONS
+from adsight.explain.explanation import Advice, BriefCheck, Defect, Rule
 from adsight.explain.norms import Norms
 from adsight.explain.observation import Observation, ObservedElement
-from adsight.images.geometry import Box, area, as_box
+from adsight.images.geometry import Box, area, as_box, share_inside
 from adsight.placements import MOST_HIDDEN, Placement, hidden_shares
+from adsight.vocabulary import KIND_NAMES
 
 Ranked: TypeAlias = tuple[float, Advice]
-"""A fix and its severity: from 4 the platform objects, from 3 the image is flawed, and below that the design is."""
+"""A fix and its severity: from 9 the image is degraded, which garbles its text too, from 7 the ad is broken or misses
+its brief, from 4 the platform objects, and below that the design is flawed."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ CHECKS = {
         "faint_headline",
         2,
         "Darken or lighten the headline: its contrast is {value:.1f}:1, and a typical one's {typical:.1f}:1.",
+    ),
+    "headline_height": Check(
+        "small_headline",
+        10,
+        "Enlarge the headline: it is {value:.1%} of the ad's size in height, and a typical one {typical:.0%}.",
     ),
     "button_gaze": Check(
         "unnoticed_button",
@@ -81,20 +88,31 @@ HIGH_MEASURES = {
     "blockiness": "blockiness is {value:.2f}, against {typical:.2f} in a typical ad",
 }
 HIGH_PERCENTILE = 80
-_NAMES = {"cta": "button", "promo": "offer"}
 
 
 def advise(
     observed: Observation,
     rules: dict[str, Rule],
+    defects: Sequence[Defect],
+    brief: BriefCheck | None,
     norms: Norms,
     placement: tuple[str, Placement] | None,
     file_bytes: int,
 ) -> tuple[Advice, ...]:
-    found = [*_for_measures(observed, norms), *_for_missing_logo(observed, norms), *_for_rules(observed, rules, norms)]
+    found = [*_for_screening(defects, brief, observed.size)]
+    if not any(defect.code == "blank" and defect.gates for defect in defects):
+        found += [*_for_measures(observed, norms), *_for_missing(observed, norms), *_for_rules(observed, rules, norms)]
     if placement:
         found += _for_placement(observed, *placement, file_bytes)
-    return tuple(advice for _, advice in sorted(found, key=lambda pair: -pair[0])[:MAX_ADVICE])
+    return tuple(advice for _, advice in sorted(found, key=lambda pair: -pair[0]))
+
+
+def _for_screening(defects: Sequence[Defect], brief: BriefCheck | None, size: tuple[int, int]) -> Iterator[Ranked]:
+    for each in defects:
+        severity = (8 if each.gates else 2) + each.probability
+        yield severity, Advice(each.code, each.box, "probability", each.probability, 0, each.message)
+    for fault in brief.faults if brief else ():
+        yield 7, Advice(fault.code, fault.box or (0, 0, *size), "met", 0, 1, fault.message)
 
 
 def _for_measures(observed: Observation, norms: Norms) -> Iterator[Ranked]:
@@ -112,12 +130,21 @@ def _for_measures(observed: Observation, norms: Norms) -> Iterator[Ranked]:
         yield severity, Advice(check.code, measured.box, name, round(measured.value, 4), norm.typical, message)
 
 
-def _for_missing_logo(observed: Observation, norms: Norms) -> Iterator[Ranked]:
-    """Many sound ads leave the brand to the post around them, but hardly any that has a button does."""
-    norm = norms.measures.get("logo_area")
-    if norm and observed.of_kind("cta") and not any(element.kind == "logo" for element in observed.elements):
+def _for_missing(observed: Observation, norms: Norms) -> Iterator[Ranked]:
+    """Many sound ads are a picture that leaves the rest to the post around it. One with a button stands alone."""
+    whole, shown = (0, 0, *observed.size), {element.kind for element in observed.elements}
+    has_button, has_headline = bool(observed.of_kind("cta")), "headline_height" in observed.measures
+    if (norm := norms.measures.get("logo_area")) and has_button and "logo" not in shown:
         message = f"Add a logo, or enlarge it: none can be made out, and a typical one covers {norm.typical:.1%}."
-        yield 2, Advice("no_logo", (0, 0, *observed.size), "logo_area", 0, norm.typical, message)
+        yield 2, Advice("no_logo", whole, "logo_area", 0, norm.typical, message)
+    if (norm := norms.measures.get("headline_height")) and has_button and observed.copy and not has_headline:
+        message = "Add a headline, or make it larger and clearer: none can be made out."
+        yield 2, Advice("no_headline", whole, "headline_height", 0, norm.typical, message)
+    if has_button and "product" not in shown:
+        yield 0.9, Advice("no_product", whole, "products", 0, 1, "Show the product: none can be made out.")
+    if has_headline and "cta" not in shown and shown & {"logo", "product"}:
+        message = "Add a button that says what to do, unless the platform adds its own."
+        yield 0.8, Advice("no_button", whole, "buttons", 0, 1, message)
 
 
 def _for_rules(observed: Observation, rules: dict[str, Rule], norms: Norms) -> Iterator[Ranked]:
@@ -128,28 +155,28 @@ def _for_rules(observed: Observation, rules: dict[str, Rule], norms: Norms) -> I
         fix, kinds, measure = FIDELITY_FIXES[flaw] if name == "image_fidelity" else RULE_FIXES[name]
         if measure in norms.measures and observed.measures[measure].value > norms.measures[measure].limit:
             value, target = round(observed.measures[measure].value, 4), norms.measures[measure].typical
-            finding, support = HIGH_MEASURES[measure].format(value=value, typical=target), 0.5
+            finding, support = ": " + HIGH_MEASURES[measure].format(value=value, typical=target), 0.5
         else:
             measure, value, target, support = "failure_probability", rule.probability, rule.threshold, 0
-            finding = f"the chance that it fails {name} is {value:.0%}, and passing takes {target:.0%} or less"
+            finding = ""
         if phrases := rule.evidence.get("pushy_phrases"):
             fix += f" ({', '.join(phrases[:3])})"
         certainty = (rule.probability - rule.threshold) / (1 - rule.threshold)
-        severity = 3.5 if flaw != "none" else 1 + support + 1.5 * math.sqrt(certainty)
+        severity = 9.5 if flaw != "none" else 1 + support + 1.5 * math.sqrt(certainty)
         box = _around(observed.of_kind(*kinds), observed.size)
-        yield severity, Advice(name, box, measure, value, target, f"{fix}: {finding}.")
+        yield severity, Advice(name, box, measure, value, target, f"{fix}{finding}.")
 
 
 def _for_placement(observed: Observation, name: str, placement: Placement, file_bytes: int) -> Iterator[Ranked]:
     whole, (width, height) = (0, 0, *observed.size), observed.size
     safe_area = as_box(np.array(placement.safe_area(width, height), np.float32))
-    if hidden := hidden_shares(observed.elements, safe_area):
-        index = min(hidden, key=lambda index: _hiding_order(observed.elements[index], hidden[index]))
-        worst, share = observed.elements[index], round(hidden[index], 2)
-        message = (
-            f"Move the {_NAMES.get(worst.kind, worst.kind)} inside {[*safe_area]}: {name} hides {share:.0%} of it."
-        )
-        yield 4 + share, Advice("hidden_element", worst.box, "hidden_share", share, 0, message)
+    hidden = [(observed.elements[index], share) for index, share in hidden_shares(observed.elements, safe_area).items()]
+    holders = np.reshape([element.box for element, _ in hidden if element.kind != "text"], (-1, 4))
+    for element, share in sorted(hidden, key=lambda pair: _hiding_order(*pair)):
+        # A button's words move with it.
+        if element.kind != "text" or share_inside(np.array([element.box]), holders).max(initial=0) < 0.6:
+            message = f"Move the {KIND_NAMES[element.kind]} inside the safe area: {name} hides {share:.0%} of it."
+            yield 4, Advice("hidden_element", element.box, "hidden_share", round(share, 2), 0, message)
     if not placement.takes_size(width, height):
         wanted = placement.nearest_size(width, height)
         message = f"Export it at {wanted[0]}x{wanted[1]}: {name} does not take {width}x{height}."

@@ -10,10 +10,10 @@ import numpy as np
 from adsight.bundle import Bundle
 from adsight.ensemble import Tensors
 from adsight.explain.explanation import Advice
-from adsight.explain.traits import TRAITS, element_boxes, measure_traits
+from adsight.explain.traits import TRAITS, element_boxes, measure_traits, style_traits
 from adsight.images.geometry import Box, as_box
+from adsight.vocabulary import ATTRIBUTE_LABELS, DRIVER_CODE
 
-DRIVER_CODE = "driver"
 MOST_CITED = 3
 
 
@@ -67,11 +67,21 @@ def read_drivers(bundle: Bundle) -> list[tuple[str, Driver]]:
 
 def cite_drivers(drivers: list[tuple[str, Driver]], tensors: Tensors) -> tuple[Advice, ...]:
     """`tensors` are the explain step's inputs."""
-    return tuple(itertools.islice(_lacking(drivers, tensors), MOST_CITED)) if drivers else ()
+    return tuple(itertools.islice(_lacking(drivers, measure_traits(tensors), tensors), MOST_CITED)) if drivers else ()
 
 
-def _lacking(drivers: list[tuple[str, Driver]], tensors: Tensors) -> Iterator[Advice]:
-    values = measure_traits(tensors)
+def cite_styles(drivers: list[tuple[str, Driver]], tensors: Tensors) -> dict[str, tuple[Advice, ...]]:
+    """For each style that the ad may turn out to have: the first driver about style that it would lack, if any."""
+    if not drivers:
+        return {}
+    styles = ATTRIBUTE_LABELS["visual_style"]
+    return {
+        style: tuple(itertools.islice(_lacking(drivers, style_traits(certain), tensors), 1))
+        for style, certain in zip(styles, np.eye(len(styles), dtype=np.float32), strict=True)
+    }
+
+
+def _lacking(drivers: list[tuple[str, Driver]], values: dict[str, float], tensors: Tensors) -> Iterator[Advice]:
     for score, driver in drivers:
         # Where two scores share a trait the first decides, so that advice neither repeats nor contradicts itself.
         value = values.pop(driver.trait, np.nan)

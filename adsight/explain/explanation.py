@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from adsight.images.geometry import Box
@@ -119,6 +119,11 @@ class Explanation:
     """By score: how far it moves when an ad is only saved again."""
     agreement: dict[str, str] = field(repr=False)
     """By score: how well this model agreed with its labels."""
+    advice_by_style: dict[str, tuple[Advice, ...]] = field(default_factory=dict, repr=False)
+    """The advice that follows for each `visual_style`, which the explain step cannot read. Empty in a result."""
+
+    def for_style(self, style: str) -> "Explanation":
+        return replace(self, advice=self.advice + self.advice_by_style.get(style, ()), advice_by_style={})
 
     @property
     def stages(self) -> dict[str, bool]:
@@ -150,6 +155,7 @@ class Explanation:
             fields["fingerprint"],
             fields["noise"],
             fields["agreement"],
+            {style: _boxed(Advice, advice) for style, advice in fields.get("advice_by_style", {}).items()},
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -177,5 +183,5 @@ def _boxed(kind: Callable[..., Boxed], records: list[dict[str, Any]]) -> tuple[B
     return tuple(kind(**each | {"box": each["box"] and tuple(each["box"])}) for each in records)
 
 
-def _records(items: Iterable[Boxed]) -> list[dict[str, Any]]:
-    return [vars(each) | {"box": each.box and [*each.box]} for each in items]
+def _records(items: Iterable[Advice | TextLine | Defect | BriefFault]) -> list[dict[str, Any]]:
+    return [vars(each) | {"box": [*each.box] if each.box else None} for each in items]

@@ -1,12 +1,12 @@
 """Tells clean images from blurred, pixelated and over-compressed ones, by crops at their own resolution."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from adsight.explain.perceptron import Perceptron
 from adsight.images.decoding import as_grey
 
 FLAWS = ("none", "blurred", "pixelated", "over_compressed")
@@ -26,22 +26,11 @@ class Detail:
     """The share of all change that falls on the tenth of rows and columns with most; a grid of blocks raises it."""
 
 
-@dataclass(frozen=True)
-class FidelityModel:
-    """A perceptron with one hidden layer, from `Detail.features` to `FLAWS`."""
-
-    weights: list[list[list[float]]]
-    biases: list[list[float]]
-
-    @functools.cached_property
-    def _layers(self) -> list[tuple[NDArray[np.float64], NDArray[np.float64]]]:
-        return [
-            (np.array(weights), np.array(biases)) for weights, biases in zip(self.weights, self.biases, strict=True)
-        ]
+class FidelityModel(Perceptron):
+    """From `Detail.features` to `FLAWS`."""
 
     def probabilities(self, features: NDArray[np.float32]) -> NDArray[np.float64]:
-        (first, first_bias), (second, second_bias) = self._layers
-        logits = (features @ first + first_bias).clip(min=0) @ second + second_bias
+        logits = self.logits(features)
         odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
         return odds / odds.sum(axis=-1, keepdims=True)
 

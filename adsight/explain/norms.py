@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from adsight.bundle import NORMS_FILE
 from adsight.explain.fidelity import FidelityModel
@@ -19,10 +20,12 @@ class Norm:
 class Norms:
     thresholds: dict[str, float]
     gating: list[str]
-    """The rules that did better than chance."""
+    """The rules that stop more faulty ads than sound ones."""
     measures: dict[str, Norm]
     noise: dict[str, float]
     fidelity: FidelityModel
+    defects: dict[str, Any] | None = None
+    """The fields of each defect's detector, if the bundle has its own."""
 
     def write(self, folder: Path) -> None:
         fields = {**vars(self), "fidelity": {"weights": self.fidelity.weights, "biases": self.fidelity.biases}}

@@ -1,6 +1,8 @@
 """Everything that the explain step measures in one ad, before any of it is judged."""
 
 import functools
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,14 +11,14 @@ from PIL import Image
 
 from adsight.ensemble import Tensors
 from adsight.explain import colour
-from adsight.explain.copywriting import Copy, read_copy
-from adsight.explain.explanation import Gaze, Region
+from adsight.explain.copywriting import Copy
+from adsight.explain.explanation import Gaze, Region, TextLine
 from adsight.explain.fidelity import Detail, cut_crops, measure_detail
 from adsight.explain.itti_koch import itti_koch
 from adsight.explain.options import Explain
 from adsight.explain.scanpath import gaze_on, scanpath
-from adsight.images.decoding import decode, stored_pixels
-from adsight.images.geometry import Box, area, as_box, callers_box
+from adsight.images.decoding import stored_pixels
+from adsight.images.geometry import Box, area, as_box, callers_box, share_inside
 from adsight.placements import ADVISED_CONFIDENCE
 from adsight.vocabulary import KINDS, RULES
 
@@ -56,7 +58,8 @@ class Observation:
         return _of_kind(self.elements, *kinds)
 
 
-def observe(tensors: Tensors, options: Explain) -> Observation:
+def observe(tensors: Tensors, options: Explain, text: Sequence[TextLine] | None) -> Observation:
+    """`text` is None if it was not read."""
     canvas, frame, layout = (tensors[name][0] for name in ("canvas", "frame", "layout"))
     encoded, size = tensors["image"].item(), (int(frame[4]), int(frame[5]))
     detail = measure_detail(tensors["crops"].item() or cut_crops(stored_pixels(encoded)), size)
@@ -96,9 +99,9 @@ def observe(tensors: Tensors, options: Explain) -> Observation:
         dict(zip(RULES, tensors["rule_failure"][0].tolist(), strict=True)),
         detail,
         colour.hue_clusters(sample),
-        read_copy(decode(encoded).image) if options.ocr else None,
+        None if text is None else Copy([line.text for line in text if len(line.text) > 1]),
         {name: Measurement(value, whole) for name, value in of_the_whole.items()}
-        | _of_elements(elements, pixels, size),
+        | _of_elements(elements, text, pixels, size),
     )
 
 
@@ -107,12 +110,12 @@ def _of_kind(elements: list[ObservedElement], *kinds: str) -> list[ObservedEleme
 
 
 def _of_elements(
-    elements: list[ObservedElement], pixels: colour.Pixels, size: tuple[int, int]
+    elements: list[ObservedElement], text: Sequence[TextLine] | None, pixels: colour.Pixels, size: tuple[int, int]
 ) -> dict[str, Measurement]:
     """An ad needs only one logo or button that works, so each measure is of its best."""
     scale = np.tile(np.divide(pixels.shape[1::-1], size), 2)
 
-    def in_pixels(element: ObservedElement) -> Box:
+    def in_pixels(element: ObservedElement | TextLine) -> Box:
         x1, y1, x2, y2 = as_box(np.minimum(element.box * scale, np.tile(pixels.shape[1::-1], 2) - [1, 1, 0, 0]))
         return x1, y1, max(x2, x1 + 1), max(y2, y1 + 1)
 
@@ -120,17 +123,40 @@ def _of_elements(
         return float(area(np.array(element.box, np.float32))) / size[0] / size[1]
 
     lines = [each for each in _of_kind(elements, "text") if np.ptp(in_pixels(each)[1::2]) >= READABLE_LINE_PIXELS]
-    headline = sorted(lines, key=share_of_area)[-1:]
+    headline: Sequence[ObservedElement | TextLine] = sorted(lines, key=share_of_area)[-1:]
+    if text is not None:
+        headline = sorted(_free_copy(text, elements), key=_letter_height)[-1:]
     # Any listed logo may be the large one.
     logos = [each for each in elements if each.kind == "logo"] if _of_kind(elements, "logo") else []
-    candidates = {
+    candidates: dict[str, Sequence[tuple[float, ObservedElement | TextLine]]] = {
         "logo_area": [(share_of_area(each), each) for each in logos],
         "brand_gaze": [(each.gaze.attention, each) for each in _of_kind(elements, "logo", "product")],
         "button_gaze": [(each.gaze.attention, each) for each in _of_kind(elements, "cta")],
         "button_contrast": [
             (colour.contrast_with_surround(pixels, in_pixels(each)), each) for each in _of_kind(elements, "cta")
         ],
-        "headline_contrast": [(colour.contrast_within(pixels, in_pixels(each)), each) for each in headline],
+        "headline_contrast": [
+            (colour.contrast_within(pixels, in_pixels(each)), each)
+            for each in headline
+            if np.ptp(in_pixels(each)[1::2]) >= READABLE_LINE_PIXELS
+        ],
+        "headline_height": [(_letter_height(each) / math.sqrt(size[0] * size[1]), each) for each in headline if text],
     }
     best = {name: max(found, key=lambda pair: pair[0]) for name, found in candidates.items() if found}
     return {name: Measurement(value, element.box) for name, (value, element) in best.items()}
+
+
+def _free_copy(text: Sequence[TextLine], elements: list[ObservedElement]) -> list[TextLine]:
+    """The lines of words that are no part of a logo, a button, an offer or a pack."""
+    holders = np.reshape([each.box for each in elements if each.kind in ("logo", "cta", "promo", "product")], (-1, 4))
+    boxes = np.reshape([line.box for line in text], (-1, 4))
+    held = share_inside(boxes, holders)
+    return [
+        line
+        for line, share in zip(text, held.max(axis=1, initial=0), strict=True)
+        if share < 0.6 and sum(map(str.isalpha, line.text)) > 1
+    ]
+
+
+def _letter_height(line: ObservedElement | TextLine) -> int:
+    return min(line.box[2] - line.box[0], line.box[3] - line.box[1])

@@ -29,7 +29,7 @@ def judge_rules(observed: Observation, norms: Norms, overrides: Mapping[str, flo
         threshold = overrides.get(name, norms.thresholds[name])
         chance = None if math.isnan(chances[name]) else round(chances[name], 4)
         passed = None if chance is None else chance <= threshold
-        rules[name] = Rule(passed, chance, threshold, name in norms.gating, evidence[name])
+        rules[name] = Rule(passed, chance, threshold, name in norms.gating or name in overrides, evidence[name])
     return rules
 
 

@@ -45,6 +45,8 @@ class Decoded:
     """Which of those this is, from 1."""
     stored: Image.Image | None
     """What `stored_pixels` would give, if decoding came by it on the way."""
+    at_another_size: Callable[[LongestSide], Image.Image] | None
+    """Gives what `decode` would, without reading the file again. None for a JPEG, which is read at a reduced size."""
 
 
 def decode(encoded: bytes | Pixels, longest_side: LongestSide = None) -> Decoded:
@@ -105,17 +107,22 @@ def looks_like_image(first_bytes: bytes) -> bool:
 
 def _decode(encoded: bytes | Pixels, longest_side: LongestSide) -> Decoded:
     raster = _read(encoded, longest_side)
-    (width, height), reduction = raster.size, raster.reduction
     stored = revealed(eight_bit(raster.image))
+    shown = functools.partial(_shown, raster, stored)
+    size = raster.size[::-1] if raster.orientation in _SIDEWAYS_ORIENTATIONS else raster.size
+    is_jpeg = isinstance(encoded, bytes) and encoded.startswith(jpeg.SIGNATURE)
+    kept = (None, None) if is_jpeg else (stored, shown)
+    return Decoded(shown(longest_side), size, raster.has_several_frames, raster.frame_number, *kept)
 
+
+def _shown(raster: Raster, stored: Image.Image, longest_side: LongestSide) -> Image.Image:
+    (width, height), reduction = raster.size, raster.reduction
     # Resizing comes first, so that colour and rotation cost the same for a file of any size.
     pixels = _resized(stored, _target(raster.size, longest_side), (0, 0, width / reduction, height / reduction))
     pixels = _srgb_on_white(pixels, raster.profile)
     if raster.orientation in UPRIGHT_BY_ORIENTATION:
         pixels = pixels.transpose(UPRIGHT_BY_ORIENTATION[raster.orientation])
-    size = (height, width) if raster.orientation in _SIDEWAYS_ORIENTATIONS else raster.size
-    is_jpeg = isinstance(encoded, bytes) and encoded.startswith(jpeg.SIGNATURE)
-    return Decoded(pixels, size, raster.has_several_frames, raster.frame_number, None if is_jpeg else stored)
+    return pixels
 
 
 def _read(encoded: bytes | Pixels, longest_side: LongestSide, grey: bool = False) -> Raster:

@@ -1,6 +1,7 @@
 """Runs a step's graph in the chosen runtime. Each has a module, which is imported only when it is used."""
 
 import importlib.util
+from collections.abc import Callable
 
 from adsight.bundle import Bundle
 from adsight.ensemble import Step
@@ -11,8 +12,20 @@ from adsight.steps.base import Forward
 
 def load_graph(bundle: Bundle, step: Step, settings: Settings) -> Forward:
     require_runtime(settings)
-    runtime = "pytorch" if settings.runs_batches else settings.runtime
-    return importlib.import_module(f"{__name__}.{runtime}").load(bundle, step, settings)
+    if settings.runs_batches:
+        return importlib.import_module(f"{__name__}.pytorch").load(bundle, step, settings)
+
+    def derive() -> bytes:
+        from adsight.runtimes.precision import derive_graph  # A cached graph spares the import of onnx.
+
+        return derive_graph(bundle.graph_path(step.name), settings.precision)
+
+    return load_derived(derive, bundle.content_hash, step, settings)
+
+
+def load_derived(derive: Callable[[], bytes], source_hash: str, step: Step, settings: Settings) -> Forward:
+    """Runs the ONNX graph that `derive` makes from a source, which a runtime may remember by its hash."""
+    return importlib.import_module(f"{__name__}.{settings.runtime}").load(derive, source_hash, step, settings)
 
 
 def require_runtime(settings: Settings) -> None:

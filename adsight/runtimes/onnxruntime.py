@@ -1,19 +1,19 @@
 """Runs a graph on ONNX Runtime, each ad alone on one core."""
 
+from collections.abc import Callable
+
 import onnxruntime
 
-from adsight.bundle import Bundle
 from adsight.ensemble import Step, Tensors
-from adsight.runtimes.precision import derive_graph
 from adsight.settings import Settings
 from adsight.steps.base import Forward
 
 
-def load(bundle: Bundle, step: Step, settings: Settings) -> Forward:
+def load(derive: Callable[[], bytes], _source_hash: str, step: Step, settings: Settings) -> Forward:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    return open_session(derive_graph(bundle.graph_path(step.name), settings.precision), step, options)
+    return open_session(derive(), step, options)
 
 
 def open_session(graph: bytes, step: Step, options: onnxruntime.SessionOptions | None = None) -> Forward:

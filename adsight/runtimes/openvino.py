@@ -17,7 +17,6 @@ from typing import Any
 
 import numpy as np
 
-from adsight.bundle import Bundle
 from adsight.ensemble import Step, Tensors
 from adsight.runtimes.cache import cached_bytes, derivation_hash
 from adsight.settings import Settings
@@ -48,19 +47,17 @@ _LOCK = threading.Lock()  # Held to compile, and across a fork.
 _LOADED: weakref.WeakSet["_Copies"] = weakref.WeakSet()
 
 
-def load(bundle: Bundle, step: Step, settings: Settings) -> Forward:
+def load(derive: Callable[[], bytes], source_hash: str, step: Step, settings: Settings) -> Forward:
     def compile_graph() -> bytes:
-        from adsight.runtimes.precision import derive_graph  # A cached graph spares the import of onnx.
-
         with _LOCK:
-            model = (core := openvino.Core()).read_model(derive_graph(bundle.graph_path(step.name), settings.precision))
+            model = (core := openvino.Core()).read_model(derive())
             model.reshape({tensor.name: [1, *tensor.shape] for tensor in step.inputs})
             core.compile_model(model, "CPU", _OPTIONS | {"INFERENCE_NUM_THREADS": 1}).export_model(out := io.BytesIO())
             del core, model
         return out.getvalue()
 
     with _LOCK:
-        key = repr((bundle.content_hash, step.name, settings.precision, derivation_hash(), _OPTIONS, _platform()))
+        key = repr((source_hash, step.name, settings.precision, derivation_hash(), _OPTIONS, _platform()))
     # Even a first start runs the imported graph, so that it behaves like every later one.
     compiled = cached_bytes(key, compile_graph)
     count, threads = plan_copies(settings.thread_count, len(compiled))

@@ -78,6 +78,30 @@ def _fold_batch_norms(nodes: list[onnx.NodeProto], weights: Weights) -> list[onn
     return kept
 
 
+def quantise_standardised(nodes: list[onnx.NodeProto], weights: Weights, scales: Weights) -> list[onnx.NodeProto]:
+    """For convolutions whose input channels differ too much to share a scale, as in networks made for phones.
+
+    `scales` has, by kernel, each input channel's centre and its unit; in that unit, values from 1 below the centre to
+    1 above it are kept, moved by a third row that is the same for all. Centring keeps the weights' rounding from
+    shifting the output, and takes a kernel without padding.
+    """
+    standardised, ranges = [], {}
+    for node in nodes:
+        if node.op_type == "Conv" and (name := node.input[1]) in scales:
+            centre, unit, shift = scales[name].astype(np.float32)[..., None, None]
+            bias = weights[node.input[2]] if node.input[2:] else 0
+            weights[f"{name}.bias"] = bias + (weights[name] * centre).sum(axis=(1, 2, 3))
+            weights |= {name: weights[name] * unit, f"{name}.gain": 1 / unit, f"{name}.offset": -centre / unit}
+            standardised += [
+                helper.make_node("Mul", [node.input[0], f"{name}.gain"], [f"{name}.scaled"]),
+                helper.make_node("Add", [f"{name}.scaled", f"{name}.offset"], [f"{name}.input"]),
+            ]
+            node.input[:] = [f"{name}.input", name, f"{name}.bias"]
+            ranges[name] = [shift.item(0) - 1, shift.item(0) + 1]
+        standardised.append(node)
+    return _quantise(standardised, weights, ranges)
+
+
 def _quantise(nodes: list[onnx.NodeProto], weights: Weights, ranges: dict[str, list[float]]) -> list[onnx.NodeProto]:
     """Inserts quantise and dequantise pairs. Every scale is fixed, so no image affects another."""
     convolutions = [node for node in nodes if node.op_type == "Conv" and node.input[1] in ranges]

@@ -17,6 +17,8 @@ Forward: TypeAlias = Callable[[Tensors], Tensors]
 
 WANTED = "wanted_outputs"
 """Travels with an ad's tensors, and names the outputs that its caller will read."""
+DECODED = "decoded_image"
+"""May travel with them within one process, and is `Decoded.at_another_size`. It is too large for Triton's memory."""
 
 Value = TypeVar("Value")
 log = logging.getLogger("adsight")

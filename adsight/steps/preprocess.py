@@ -1,5 +1,6 @@
 """The first step: an encoded file, and the boxes and placement that came with it, become fixed-size tensors."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,8 +15,10 @@ from adsight.images.folding import fold, is_folded, tiles_of, unfolded_length
 from adsight.images.geometry import callers_box
 from adsight.images.letterbox import frame_of, letterbox, to_canvas
 from adsight.placements import Placement, scored_with
+from adsight.steps.base import DECODED
 from adsight.vocabulary import KINDS
 
+MOST_PIXELS_KEPT = 2048 * 2048
 _NOTHING = np.array([[b""]], object)
 
 
@@ -36,6 +39,8 @@ class Preprocessor:
         if decoded.stored and "explain_options" in inputs:
             # Explaining would otherwise decode a PNG or a WebP a second time.
             outputs["crops"] = np.array([[cut_crops(decoded.stored)]], object)
+            if math.prod(decoded.size) <= MOST_PIXELS_KEPT:
+                outputs[DECODED] = np.array([[decoded.at_another_size]], object)
         return outputs
 
     def canvases(self, image: Image.Image, size: tuple[int, int]) -> Tensors:

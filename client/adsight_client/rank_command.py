@@ -2,7 +2,9 @@
 
 import argparse
 import sys
+from collections.abc import Iterator
 
+from adsight import Failure
 from adsight.ranking import DEFAULT_SCORE, Standing, chosen_score, rank
 from adsight.system.command_line import terminal_lines
 from adsight_client.formats import JsonLines, print_text, score_text
@@ -11,7 +13,7 @@ from adsight_client.jobs import add_job_options, open_job
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.description = (
-        "Screens ads through the three A³ stages and lists them best first. "
+        "Stops ads that are broken or miss their brief, and lists the rest best first. "
         "Exits 0 if at least one passed, 1 if none did, 2 on a wrong call."
     )
     parser.add_argument("--by", metavar="SCORE", help=f"default: a fitted score if there is one, else {DEFAULT_SCORE}")
@@ -26,7 +28,9 @@ def rank_ads(arguments: argparse.Namespace) -> int:
         by = chosen_score(arguments.by, job.fitted)
         standings = rank(job.outcomes(), by)
     if (arguments.format or ("table" if sys.stdout.isatty() else "jsonl")) == "table":
-        print_text(terminal_lines(f"rank  {by:>8}  file", *(_row(each, by) for each in standings)))
+        print_text(
+            terminal_lines(f"rank  {by:>8}  file", *(line for each in standings for line in _rows(each, standings, by)))
+        )
     else:
         for standing in standings:
             print_text(JsonLines().line(standing.to_dict()))
@@ -36,7 +40,17 @@ def rank_ads(arguments: argparse.Namespace) -> int:
     return 0 if passed >= (len(standings) if arguments.all else 1) else 1
 
 
-def _row(standing: Standing, by: str) -> str:
+def _rows(standing: Standing, standings: list[Standing], by: str) -> Iterator[str]:
+    """The ad, and under it why it failed or else what to fix."""
+    outcome, width = standing.outcome, max(8, len(by))
     place = f"{'=' if standing.tied else ''}{standing.rank or '-'}"
-    fall = f"  (fell at {standing.fell_at}: {', '.join(standing.faults)})" if standing.fell_at else ""
-    return f"{place:>4}  {score_text(by, standing.score):>{max(8, len(by))}}  {standing.outcome.file}{fall}"
+    remarks = "  (failed)" if standing.fell_at else ""
+    if standing.duplicate_of:
+        remarks += f"  (nearly the same as {standings[standing.duplicate_of - 1].outcome.file})"
+    yield f"{place:>4}  {score_text(by, standing.score):>{width}}  {outcome.file}{remarks}"
+    if isinstance(outcome, Failure):
+        reasons = [outcome.message]
+    else:
+        advice = outcome.explanation.advice if outcome.explanation else ()
+        reasons = [each.message for each in advice if each.code in standing.faults or not standing.fell_at]
+    yield from (f"{'':>{width + 10}}{reason}" for reason in dict.fromkeys(reasons))

@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from adsight.explain.drivers import DRIVER_CODE
-from adsight.explain.explanation import Advice, BriefFault, Explanation, Gaze
+from adsight.explain.explanation import BriefFault, Explanation, Gaze
 from adsight.images.geometry import Box
 from adsight.placements import ADVISED_CONFIDENCE
 from adsight.ranking import Standing
 from adsight.results import Element, Result
-from adsight.vocabulary import KIND_NAMES, SCORE_RANGES
+from adsight.vocabulary import DRIVER_CODE, KIND_NAMES, SCORE_RANGES
 from adsight_client.formats import score_text
 from adsight_client.report import wording
 
@@ -129,18 +128,11 @@ def _findings(explanation: Explanation) -> Iterator[Finding]:
             severity = (
                 "suggestion" if advice.code == DRIVER_CODE else "failed" if advice.code in failing else "needs-fixing"
             )
-            yield Finding(advice.code, severity, _plain(advice), advice.box)
+            yield Finding(advice.code, severity, advice.message, advice.box)
     advised = {advice.code for advice in explanation.advice}
     for name, rule in explanation.rules.items():
         if rule.gates and rule.passed is False and name not in advised:
             yield Finding(name, "failed", rule_sentence(explanation, name), None)
-
-
-def _plain(advice: Advice) -> str:
-    """Without the coordinates and odds that a program wants: here the picture shows the one, and a mark the other."""
-    if advice.code == "hidden_element":
-        return re.sub(r"\[\d+, \d+, \d+, \d+\]", "the safe area", advice.message)
-    return re.sub(r": the chance that it fails .*", ".", advice.message)
 
 
 def _fell_for(standing: Standing, finding: Finding) -> bool:

@@ -6,8 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from adsight.explain.colour import Pixels, colourfulness, hue_clusters
-from adsight.explain.copywriting import read_copy
+from adsight.explain.copywriting import Copy
 from adsight.images.decoding import decode
+from adsight.screen.ocr import Ocr
+from adsight.screen.page import is_readable, page_pixels
+from adsight.settings import Settings
 
 COLOUR_SIDE = 96
 LISTED_HUES = 2
@@ -32,9 +35,14 @@ def _colourfulness(encoded: bytes) -> str:
 
 
 def _ocr(encoded: bytes) -> str:
-    copy = read_copy(decode(encoded).image)
+    copy = Copy([line.reading.text for line in _reader().read(page_pixels(encoded)) if is_readable(line)])
     quoted = " ".join(copy.lines).encode()[:QUOTED_BYTES].decode(errors="ignore")
     return f'{len(copy.pushy_phrases)} pushy phrases in "{quoted}"'
+
+
+@functools.cache
+def _reader() -> Ocr:
+    return Ocr.load(Settings(threads=1))
 
 
 def _pixels(encoded: bytes) -> Pixels:

@@ -14,7 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adsight.errors import AdsightError
-from adsight.vocabulary import ATTRIBUTE_LABELS, KINDS, LEARNT_SCORES, RATINGS, RULES, SCORE_RANGES, SOCIAL_WEIGHTS
+from adsight.vocabulary import (
+    ATTRIBUTE_LABELS,
+    DEFECTS,
+    KINDS,
+    LEARNT_SCORES,
+    RATINGS,
+    RULES,
+    SCORE_RANGES,
+    SOCIAL_WEIGHTS,
+)
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.examples import UNKNOWN, Example, Split
 from adsight_training.data.gaze_offset import with_gaze_raised
@@ -34,6 +43,7 @@ _KEYS = {
         "elements",
         "text_boxes",
     ),
+    *("usable", "defects", "headline"),
     *("gaze_map", "fixations", "scanpaths"),
 }
 
@@ -119,6 +129,11 @@ def _example(row: dict[str, Any], folder: Path) -> Example:
         failed_rules=frozenset(_one_of(RULES, rule, "a failed rule") for rule in labels["failed_rules"])
         if "failed_rules" in labels
         else None,
+        usable=_one_of((True, False), labels["usable"], "usable") if "usable" in labels else None,
+        defects=frozenset(_one_of(DEFECTS, each, "a defect") for each in labels["defects"])
+        if "defects" in labels
+        else None,
+        headline=str(labels.get("headline", "")),
         rationales=_rationales(labels.get("rationales", {})),
         boxes=boxes,
         gaze_map=_file(folder, labels["gaze_map"]) if "gaze_map" in labels else None,

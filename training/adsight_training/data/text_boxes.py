@@ -10,10 +10,10 @@ from tqdm import tqdm
 
 from adsight.images.decoding import decode
 from adsight.images.geometry import share_inside
-from adsight.screen.ocr import OCR_SIDE, find_lines, read_line
 from adsight.system.files import atomic_write
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.examples import Example
+from adsight_training.data.stock_ocr import OCR_SIDE, find_lines, read_line
 
 
 def with_text_boxes(examples: list[Example], cache: Path) -> list[Example]:
