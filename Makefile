@@ -28,14 +28,15 @@ weights: runs/bundles/compact/evaluation.json runs/bundles/large/evaluation.json
 	rm -rf adsight/bundles/compact adsight/bundles/large
 	cp -r runs/bundles/compact adsight/bundles/compact
 	.venv-dev/bin/adsight-export heads runs/bundles/large --out adsight/bundles/large
+	$(TRAIN) defects --data $(DATA) --out adsight/screen/detectors.json
 
 # Every step runs each time: it returns soon if it is done, and refuses a checkpoint that other data made.
-runs/bundles/%/evaluation.json: detector encoder
+runs/bundles/%/evaluation.json: detector encoder reader
 	rm -rf $(@D)
 	$(TRAIN) all --data $(DATA) --preset $* --detector runs/detector --out $(@D)
-	$(TRAIN) evaluate --data $(DATA) --model $(@D) --ocr --record > /dev/null
+	$(TRAIN) evaluate --data $(DATA) --model $(@D) --record > /dev/null
 
-.PHONY: detector encoder
+.PHONY: detector encoder reader
 detector: .venv-dev/installed
 	$(if $(DATA),,$(error name the data: make weights DATA=path/to/data))
 	mkdir -p runs/0.1.0
@@ -44,6 +45,9 @@ detector: .venv-dev/installed
 
 encoder: .venv-dev/installed
 	$(TRAIN) encoder --data $(DATA)
+
+reader: .venv-dev/installed
+	$(TRAIN) reader --data $(DATA) --out adsight/screen/ocr_scales.npz
 
 # On your own GPU. For example: make gpu-check ADS=my-ads/ MODEL=large PARTS="engines torch"
 ADS ?= examples/ads

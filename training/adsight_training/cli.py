@@ -18,6 +18,10 @@ TRAINING = {
     "cross-validate": "train SSAT five times, and print its SRCC on the fifth of train that each has not seen",
     "ablate": "train SSAT without each of its parts, and print what that costs on val",
 }
+SCREENING = {
+    "reader": "measure the scales at which text is read in int8: adsight/screen/ocr_scales.npz",
+    "defects": "fit the defect detectors for bundles that have none of their own: adsight/screen/detectors.json",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,17 +65,26 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder for the bundle")
 
     calibrate = commands.add_parser(
-        "calibrate", parents=[shared], help="store in a bundle the thresholds and targets that explaining needs"
+        "calibrate",
+        parents=[shared],
+        help="store in a bundle the thresholds, targets and defect detectors that explaining needs",
     )
     add_settings_options(calibrate)
     calibrate.set_defaults(run=_later("calibrate"))
+
+    for name, summary in SCREENING.items():
+        command = commands.add_parser(name, parents=[shared], help=summary)
+        command.add_argument("--out", type=Path, required=True, metavar="FILE")
+        command.set_defaults(run=_later(name))
 
     evaluate = commands.add_parser(
         "evaluate", parents=[shared], help="print a bundle's agreement with the labels as JSON"
     )
     evaluate.add_argument("--split", choices=("val", "holdout"), default="val", help="default: %(default)s")
     evaluate.add_argument("--record", action="store_true", help="also store the figures in the bundle's folder")
-    evaluate.add_argument("--ocr", action="store_true", help="read the ads' text, to assess copywriting_tone too")
+    evaluate.add_argument(
+        "--ocr", action=argparse.BooleanOptionalAction, default=True, help="read the ads' text (default)"
+    )
     evaluate.add_argument("--pictures", type=Path, metavar="DIR", help="also draw Grad-CAM and attention rollout there")
     evaluate.add_argument("--a3-only", action="store_true", help="only A³-Bench, with the time for each ad")
     evaluate.add_argument("--critic", metavar="DIR", help="A³-Bench for a critic, or for an untuned base model")

@@ -3,14 +3,17 @@
 import argparse
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from adsight import Explain, Scorer
 from adsight.bundle import EVALUATION_FILE, PRESET_NAMES, open_bundle, preset_folder, shipped_presets
+from adsight.ensemble import describe_steps
 from adsight.errors import AdsightError
 from adsight.networks.presets import find_preset
+from adsight.pipeline import load_step
 from adsight.results import expect_result
 from adsight.settings import Settings
 from adsight.system.command_line import chosen_settings
@@ -26,6 +29,9 @@ from adsight_training.evaluation.pictures import write_pictures
 from adsight_training.norms import calibration
 from adsight_training.recipes import RECIPES, train_bundle
 from adsight_training.run import Run
+from adsight_training.screen.detectors import fit_detectors
+from adsight_training.screen.int8_reader import write_scales
+from adsight_training.screen.samples import measured_samples
 
 
 def train_network(arguments: argparse.Namespace) -> None:
@@ -43,7 +49,26 @@ def calibrate(arguments: argparse.Namespace) -> None:
     settings = Settings(**chosen_settings(arguments))
     _check_own_bundle(settings.model, "calibrating")
     examples = in_split(load_examples(arguments.data), "train", "holdout")
-    print(f"{calibration.calibrate(open_bundle(settings.model), examples, settings).id} is in {settings.model}")
+    sealed = calibration.calibrate(open_bundle(settings.model), examples, settings, product_pictures(arguments.data))
+    print(f"{sealed.id} is in {settings.model}")
+
+
+def reader(arguments: argparse.Namespace) -> None:
+    ads = [example for example in in_split(load_examples(arguments.data), "train", "holdout") if example.is_ad]
+    with atomic_write(arguments.out) as partial:
+        write_scales(ads, partial)
+
+
+def defects(arguments: argparse.Namespace) -> None:
+    settings, examples = Settings(), in_split(load_examples(arguments.data), "train", "holdout")
+    steps = [
+        load_step(bundle, step, settings) for bundle in [open_bundle()] for step in describe_steps(bundle.shapes)[:-1]
+    ]
+    samples = measured_samples(examples, product_pictures(arguments.data), steps, settings)
+    if not (fitted := fit_detectors([replace(each, look=each.look[:0]) for each in samples])):
+        raise AdsightError(f"{arguments.data} has too few ads with usable and defects")
+    with atomic_write(arguments.out) as partial:
+        partial.write_text(json.dumps(fitted.stored()) + "\n")
 
 
 def evaluate(arguments: argparse.Namespace) -> None:

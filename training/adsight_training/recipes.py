@@ -10,6 +10,7 @@ from adsight.settings import Settings
 from adsight_export import CALIBRATION_FOLDER
 from adsight_export.bundles import build_bundle
 from adsight_training.data.examples import in_split
+from adsight_training.data.manifest import product_pictures
 from adsight_training.detector.recipe import train_detector
 from adsight_training.encoder.recipe import train_encoder
 from adsight_training.loop import save_weights
@@ -34,7 +35,7 @@ def train_bundle(run: Run, folder: Path, threads: int | None) -> None:
     train_saliency(run)
     train_heads(run)
     build_bundle(run.preset, run.folder, sorted(map(str, (run.folder / CALIBRATION_FOLDER).iterdir())), folder)
-    calibrate(open_bundle(folder), run.examples, Settings(str(folder), threads=threads))
+    calibrate(open_bundle(folder), run.examples, Settings(str(folder), threads=threads), product_pictures(run.data))
 
 
 def train_heads(run: Run) -> None:

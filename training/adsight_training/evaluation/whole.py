@@ -17,6 +17,7 @@ from adsight_training.evaluation.elements import composed_figures, element_figur
 from adsight_training.evaluation.gaze import GazeFigures, itti_koch_figures, synthetic_figures
 from adsight_training.evaluation.labels import attribute_figures, rule_figures, score_figures
 from adsight_training.evaluation.scanpaths import scanpath_figures
+from adsight_training.evaluation.screening import screening_figures
 
 SMALLEST_GROUP = 5
 WIDE_ASPECT, TALL_ASPECT = 2, 0.6
@@ -28,7 +29,7 @@ def evaluate(
     training: list[Example],
     products: list[Path],
     cache: Path,
-    ocr: bool = False,
+    ocr: bool = True,
 ) -> Figures:
     """`training` gives the baselines. Parts that `examples` have no labels for are left out."""
     explains = (scorer.bundle.folder / NORMS_FILE).exists()
@@ -65,6 +66,7 @@ def evaluate(
         **outputs(scored, ads),
         "text_coverage": text_coverage(ads, cache),
         "rules": rule_figures(ads),
+        "screening": screening_figures(ads),
         "a3_bench": a3_bench([(each, Judgement.of(result)) for each, result in ads]),
         "itti_koch_heatmap": explains and tracked and itti_koch_figures(scorer, tracked),
         "scanpaths": explains and followed and scanpath_figures(scorer, followed),

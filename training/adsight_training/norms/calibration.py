@@ -1,6 +1,8 @@
 """Measures real ads through a bundle, for the thresholds, targets and noise that its explanations need."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
@@ -16,12 +18,15 @@ from adsight.explain.observation import Observation, observe
 from adsight.explain.rules import failure_probabilities
 from adsight.pipeline import load_step, run_one
 from adsight.results import significant
+from adsight.screen.ocr import Ocr
+from adsight.screen.page import Page
 from adsight.settings import Settings
 from adsight.vocabulary import RULES, SCORE_RANGES
 from adsight_training.data.examples import Example, in_split
-from adsight_training.evaluation.metrics import auc_within
 from adsight_training.norms.fidelity import train_fidelity
 from adsight_training.norms.noise import resave_noise
+from adsight_training.screen.detectors import fit_detectors
+from adsight_training.screen.samples import measured_samples
 
 MOST_ADS_A_SPLIT, RESAVED_ADS = 500, 200
 # Fewer new ads pass than the ones that set the thresholds.
@@ -29,8 +34,8 @@ CLEAN_ADS_THAT_PASS = 0.93
 FEWEST_FOR_A_NORM = 10
 
 
-def calibrate(bundle: Bundle, examples: list[Example], settings: Settings) -> Bundle:
-    """Writes the bundle's norms from train and holdout ads, and seals it anew."""
+def calibrate(bundle: Bundle, examples: list[Example], settings: Settings, products: Sequence[Path] = ()) -> Bundle:
+    """Writes the bundle's norms from train and holdout ads, and seals it anew. `products` are for composed ads."""
     ads = [example for example in examples if example.is_ad]
     ads = [example for example in ads if example.failed_rules is not None] or ads
     if not ads:
@@ -39,9 +44,11 @@ def calibrate(bundle: Bundle, examples: list[Example], settings: Settings) -> Bu
     ads = [ad for split in splits for ad in split[:: -(-len(split) // MOST_ADS_A_SPLIT)]]
     names = (*SCORE_RANGES, *bundle.fitted)
     steps = [load_step(bundle, step, settings) for step in describe_steps(bundle.shapes)[:-1]]
+    ocr = Ocr.load(settings)
 
     def measure(ad: Example) -> Observation:
-        return observe(run_one(steps, Ad(ad.path).to_tensors()), Explain())
+        tensors = run_one(steps, Ad(ad.path).to_tensors())
+        return observe(tensors, Explain(), Page.of(tensors, ocr).text())
 
     def scores(encoded: bytes) -> np.ndarray:
         return _scores(run_one(steps, Ad(encoded).to_tensors()))[: len(names)]
@@ -53,7 +60,9 @@ def calibrate(bundle: Bundle, examples: list[Example], settings: Settings) -> Bu
     clean = [each for ad, each in zip(ads, seen, strict=True) if not ad.failed_rules] or seen
     thresholds, gating = _thresholds(ads, seen, fidelity)
     noise_by_score = dict(zip(names, map(significant, noise.tolist()), strict=True))
-    Norms(thresholds, gating, _measure_norms(clean), noise_by_score, fidelity).write(bundle.folder)
+    fitted = fit_detectors(measured_samples(examples, products, steps, settings))
+    defects = fitted.stored() if fitted else None
+    Norms(thresholds, gating, _measure_norms(clean), noise_by_score, fidelity, defects).write(bundle.folder)
     evidence = {name: each for name, each in bundle.evidence().items() if name != "rules"}
     sealed = seal_bundle(bundle.folder, bundle.preset, bundle.shapes, bundle.percentiles, bundle.fitted)
     sealed.record_evidence(evidence)
@@ -67,7 +76,7 @@ def _scores(tensors: Tensors) -> np.ndarray:
 def _thresholds(
     ads: list[Example], seen: list[Observation], fidelity: FidelityModel
 ) -> tuple[dict[str, float], list[str]]:
-    """Every rule gets the same rate of false alarms: the highest at which enough clean ads pass them all."""
+    """Every rule gets the same rate of false alarms: the highest at which enough clean ads are clear of them all."""
     # Tone is set by the ad's look alone, since most copy holds none of the marks that would move it.
     tables = [
         failure_probabilities(each, fidelity) | {"copywriting_tone": each.failure["copywriting_tone"]} for each in seen
@@ -83,9 +92,10 @@ def _thresholds(
         # The networks have seen the train ads, so the held-out ones must pass as well.
         if all(passed[group].mean() >= CLEAN_ADS_THAT_PASS for group in (clean, clean & held_out) if group.any()):
             break
-    sources = np.array([ad.source for ad in ads])[held_out]
-    aucs = auc_within(chances[held_out].T, failed[held_out].T, np.broadcast_to(sources, (len(RULES), len(sources))))
-    gating = [rule for rule, auc in zip(RULES, aucs, strict=True) if auc > 0.5 or rule == "image_fidelity"]
+    # A rule may fail an ad only if the held-out ads that it stops are mostly ones that should not run.
+    unfit = np.array([bool(ad.failed_rules) if ad.usable is None else not ad.usable for ad in ads])
+    right, wrong = ((chances > limits)[held_out & side].sum(axis=0) for side in (unfit, ~unfit))
+    gating = [rule for rule, earned in zip(RULES, right > wrong + 1, strict=True) if earned or rule == "image_fidelity"]
     return dict(zip(RULES, limits.tolist(), strict=True)), gating
 
 

@@ -56,15 +56,15 @@ def _degraded(ad: Labelled, _: Sequence[Labelled], rng: Generator) -> Image.Imag
     return Image.open(saved).resize(ad.image.size)
 
 
-def _scrambled_lettering(ad: Labelled, _: Sequence[Labelled], rng: Generator) -> Image.Image:
+def scrambled_lettering(ad: Labelled, _: Sequence[Labelled], rng: Generator) -> Image.Image:
     warp = rng.random() < 0.4
 
     def scramble(line: Image.Image) -> Image.Image:
         if warp:
             return _warped(line, rng, grain=min(line.size) / 3)
-        pieces = np.array_split(np.asarray(line), max(2, round(line.width / line.height * rng.uniform(1.5, 3))), axis=1)
+        slices = np.array_split(np.asarray(line), max(2, round(line.width / line.height * rng.uniform(1.5, 3))), axis=1)
         turned = [
-            pieces[index][:: rng.choice([1, -1]), :: rng.choice([1, -1])] for index in rng.permutation(len(pieces))
+            slices[index][:: rng.choice([1, -1]), :: rng.choice([1, -1])] for index in rng.permutation(len(slices))
         ]
         return Image.fromarray(np.concatenate(turned, axis=1))
 
@@ -101,12 +101,12 @@ def _pasted_in_wrong_light(ad: Labelled, donors: Sequence[Labelled], rng: Genera
 
     if ad.boxes.are("product").any() and rng.random() < 0.35:
         return _repainted(ad, ("product",), relight)
-    piece = relight(_pieces(donors, rng, 1, "product", "face")[0]).convert("RGBA")
+    piece = relight(pieces(donors, rng, 1, "product", "face")[0]).convert("RGBA")
     if rng.random() < 0.6:  # Cut out roughly, by its difference from its own edge.
         pixels = np.asarray(piece, float)[..., :3]
         solid = np.abs(pixels - np.median(np.r_[pixels[0], pixels[:, 0], pixels[:, -1]], axis=0)).sum(axis=2) > 45
         piece.putalpha(Image.fromarray(ndimage.binary_fill_holes(solid) | (solid.mean() < 0.3)).convert("L"))
-    return _scattered(ad.image, [piece], rng, (0.35, 0.65))
+    return scattered(ad.image, [piece], rng, (0.35, 0.65))
 
 
 def _garish(ad: Labelled, _: Sequence[Labelled], rng: Generator) -> Image.Image:
@@ -130,13 +130,13 @@ def _clashing(ad: Labelled, _: Sequence[Labelled], rng: Generator) -> Image.Imag
 def _cluttered(ad: Labelled, donors: Sequence[Labelled], rng: Generator) -> Image.Image:
     if ad.boxes.are("text").sum() > 1 and rng.random() < 0.3:
         return Crop.random(rng, rng.permutation([1, rng.uniform(0.55, 0.7)]), flip_chance=0).of_image(ad.image)
-    return _scattered(
-        ad.image, _pieces(donors, rng, int(rng.integers(6, 12)), "text", "logo", "product"), rng, (0.2, 0.45)
+    return scattered(
+        ad.image, pieces(donors, rng, int(rng.integers(6, 12)), "text", "logo", "product"), rng, (0.2, 0.45)
     )
 
 
 def _plastered_with_offers(ad: Labelled, donors: Sequence[Labelled], rng: Generator) -> Image.Image:
-    return _scattered(ad.image, _pieces(donors, rng, int(rng.integers(3, 7)), "promo"), rng, (0.2, 0.4))
+    return scattered(ad.image, pieces(donors, rng, int(rng.integers(3, 7)), "promo"), rng, (0.2, 0.4))
 
 
 def _brand_hidden(ad: Labelled, _: Sequence[Labelled], rng: Generator) -> Image.Image:
@@ -155,7 +155,7 @@ def _brand_hidden(ad: Labelled, _: Sequence[Labelled], rng: Generator) -> Image.
 
 DAMAGES = (
     Damage(_degraded, "image_fidelity"),
-    Damage(_scrambled_lettering, "professional_polish", ("text",)),
+    Damage(scrambled_lettering, "professional_polish", ("text",)),
     Damage(_spoilt_logo, "professional_polish", ("logo",)),
     Damage(_melted, "professional_polish"),
     *[Damage(_pasted_in_wrong_light, "integration_realism")] * 2,
@@ -192,22 +192,20 @@ def _vivid(size: tuple[int, int], hue: float) -> Image.Image:
     return Image.new("HSV", size, (int(255 * hue), 255, 255)).convert("RGB")
 
 
-def _pieces(donors: Sequence[Labelled], rng: Generator, count: int, *kinds: str) -> list[Image.Image]:
+def pieces(donors: Sequence[Labelled], rng: Generator, count: int, *kinds: str) -> list[Image.Image]:
     """Elements cut from other ads, or whole ads where none has such an element."""
     holders = [donor for donor in donors if donor.boxes.are(*kinds).any()] or donors
-    pieces = []
+    cut = []
     for index in rng.integers(len(holders), size=count):
         donor = holders[index]
         boxes = donor.boxes[donor.boxes.are(*kinds)].in_pixels(donor.image.size) + np.array([0, 0, 1, 1])
-        pieces.append(donor.image.crop(tuple(rng.choice(boxes))) if len(boxes) else donor.image)
-    return pieces
+        cut.append(donor.image.crop(tuple(rng.choice(boxes))) if len(boxes) else donor.image)
+    return cut
 
 
-def _scattered(
-    image: Image.Image, pieces: list[Image.Image], rng: Generator, sizes: tuple[float, float]
-) -> Image.Image:
+def scattered(image: Image.Image, parts: list[Image.Image], rng: Generator, sizes: tuple[float, float]) -> Image.Image:
     image = image.copy()
-    for piece in pieces:
+    for piece in parts:
         side = max(2, round(rng.uniform(*sizes) * np.sqrt(image.width * image.height)))
         piece = ImageOps.pad(piece.convert("RGBA"), (side, side), color=(0, 0, 0, 0)).rotate(
             rng.choice([0, rng.uniform(-15, 15)])

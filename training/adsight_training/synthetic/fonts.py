@@ -10,7 +10,7 @@ from PIL import ImageFont
 from platformdirs import site_data_dir, user_data_dir
 
 TYPE_SIZE = 32
-SCRIPT_SAMPLES = {"latin": "a€“", "cjk": "优惠证"}
+SCRIPT_SAMPLES = {"latin": "a€“", "cjk": "优惠证", "cyrillic": "ждї", "arabic": "شق", "hebrew": "של", "hangul": "한글"}
 
 
 class Fonts:

@@ -25,7 +25,7 @@ def non_ad(ad: Labelled, rng: np.random.Generator) -> tuple[Image.Image, Tensor]
     """An image and its targets. Most take the size of `ad`, so that no shape is learnt as poor."""
     if (faces := ad.elements("face", margin=rng.uniform(0.2, 0.8), largest=1)) and rng.random() < 0.7:
         return faces[0].image, score_targets(NO_OFFER)
-    painters = (_blank, _gradient, _noise, _noise, _garbled, _lone_word, _lone_word)
+    painters = (blank, gradient, noise, noise, _garbled, _lone_word, _lone_word)
     painter = painters[rng.integers(len(painters))]
     return painter(ad, rng), score_targets(NO_OFFER if painter is _lone_word else WORTHLESS)
 
@@ -38,16 +38,16 @@ def _colour(rng: np.random.Generator) -> tuple[int, ...]:
     return (int(rng.choice([0, 128, 255])),) * 3 if rng.random() < 0.4 else tuple(rng.integers(256, size=3).tolist())
 
 
-def _blank(ad: Labelled, rng: np.random.Generator) -> Image.Image:
+def blank(ad: Labelled, rng: np.random.Generator) -> Image.Image:
     return Image.new("RGB", ad.image.size, _colour(rng))
 
 
-def _gradient(ad: Labelled, rng: np.random.Generator) -> Image.Image:
+def gradient(ad: Labelled, rng: np.random.Generator) -> Image.Image:
     ramp = Image.linear_gradient("L").rotate(90 * int(rng.integers(4))).resize(ad.image.size)
     return ImageOps.colorize(ramp, _colour(rng), _colour(rng))
 
 
-def _noise(ad: Labelled, rng: np.random.Generator) -> Image.Image:
+def noise(ad: Labelled, rng: np.random.Generator) -> Image.Image:
     grain = rng.choice([1, 1, 2, 4, 16])
     shape = (ad.image.height // grain + 1, ad.image.width // grain + 1, rng.choice([1, 3, 3]))
     values = rng.normal(128, rng.uniform(5, 90), shape).clip(0, 255).astype(np.uint8)
