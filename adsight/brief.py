@@ -73,7 +73,8 @@ class Brief:
         if unknown := sorted(map(str, keys.keys() - names)):
             raise _invalid(f"unknown key {unknown[0][:40]!r}; the keys are {', '.join(names)}")
         brief = cls(**keys)
-        return replace(brief, logo=os.path.join(folder, brief.logo)) if isinstance(brief.logo, str) else brief
+        is_named = brief.logo and isinstance(brief.logo, str)
+        return replace(brief, logo=os.path.join(folder, str(brief.logo))) if is_named else brief
 
     @classmethod
     def from_request(cls, keys: Any) -> "Brief":

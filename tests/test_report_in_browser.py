@@ -376,8 +376,9 @@ def test_a_report_with_no_scored_ad_says_why(browser, saved, outcomes):
         assert not accessibility_faults(page)
 
 
-def test_a_near_copy_links_to_its_original(browser, campaign, saved):
-    ads = [campaign.ad("first.jpg", FEED), campaign.ad("copy.jpg", FEED, defects=[GARBLED])]
+def test_a_near_copy_links_to_its_original(scorer, browser, campaign, saved):
+    read = {"fingerprint": scorer.score(FEED, explain=True).explanation.fingerprint}
+    ads = [campaign.ad("first.jpg", FEED, **read), campaign.ad("copy.jpg", FEED, defects=[GARBLED], **read)]
     with open_page(browser, saved(ads)) as page:
         link(page, "near copy").click()
         link(page, "first.jpg").click()

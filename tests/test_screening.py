@@ -198,8 +198,8 @@ def test_words_cannot_be_checked_unread():
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_brief_as_windows_saves_it_is_read(encoding):
-    Path("brief.json").write_text('{\r\n"brand": "Caf\xe9", "copy": null}', encoding)
-    assert Brief.read("brief.json") == Brief(brand="Caf\xe9")
+    Path("brief.json").write_text('{\r\n"brand": "Caf\xe9", "copy": null, "logo": ""}', encoding)
+    assert Brief.read(Path("brief.json").resolve()) == Brief(brand="Caf\xe9", logo="")
 
 
 def test_near_duplicates_are_marked_but_not_another_price_or_brand(scorer, screened):
