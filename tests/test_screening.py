@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 from adsight import Ad, Brief, Explain, Scorer, ScoringError
 from adsight.ranking import first_fall, rank
+from adsight.screen.ocr import _grown
 from adsight.vocabulary import DEFECTS
 from adsight_client.cli import main
 from harness import encode
@@ -253,3 +254,9 @@ def test_every_runtime_reads_and_screens_alike(screened, settings):
     assert gating(explanation) == gating(expected)
     assert {"Snakc tmie,", "made simple.", "$2.49"} <= {line.text for line in explanation.text}
     assert np.allclose(*([*each.defect_probabilities.values()] for each in (explanation, expected)), atol=0.2)
+
+
+@pytest.mark.parametrize("core", [((25, 5), (50, 10), 0), ((25, 5), (10, 50), 90), ((25, 5), (10, 50), -90)])
+def test_a_level_line_starts_at_its_top_left_however_opencv_gives_its_angle(core):
+    top_left, top_right, _, bottom_left = _grown(core)
+    assert np.sign(np.round([top_right - top_left, bottom_left - top_left])).tolist() == [[1, 0], [0, 1]]

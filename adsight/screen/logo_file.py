@@ -6,6 +6,7 @@ from PIL import Image
 from adsight.brief import LOGO_SIDE
 from adsight.errors import ErrorCode, ScoringError
 from adsight.images.decoding import decode
+from adsight.images.geometry import as_box
 
 # Margins may be most of a file, so it is read larger than it is kept.
 _READ_SIDE = 4 * LOGO_SIDE
@@ -23,6 +24,6 @@ def logo_artwork(encoded: bytes) -> Image.Image:
         raise ScoringError(ErrorCode.INVALID_REQUEST, "the brief: its logo is blank")
     # A rim of the ground stays, so that the outline is an edge too.
     rim = max(2, round(0.04 * min(inked[2] - inked[0], inked[3] - inked[1])))
-    image = image.crop(tuple(np.add(inked, [-rim, -rim, rim, rim]).clip(0, image.size * 2)))
+    image = image.crop(as_box(np.add(inked, [-rim, -rim, rim, rim]).clip(0, image.size * 2)))
     image.thumbnail((LOGO_SIDE, LOGO_SIDE))
     return image

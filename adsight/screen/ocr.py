@@ -177,8 +177,8 @@ def _ink_in(core: Any, ink: NDArray[np.float32]) -> float:
 def _grown(core: Any) -> Quad:
     middle, (width, height), degrees = core
     margin = GROWTH * width * height / (width + height)
-    if degrees > 45:
-        width, height, degrees = height, width, degrees - 90
+    if abs(degrees) > 45:  # OpenCV 4 gives 0 to 90, and OpenCV 5 gives -90 to 0.
+        width, height, degrees = height, width, degrees - math.copysign(90, degrees)
     # The outline of a short word tilts with its letters.
     degrees *= max(width, height) > 2.5 * min(width, height) or abs(degrees) > 12
     corners = cv2.boxPoints((middle, (width + margin, height + margin), degrees))
