@@ -17,6 +17,8 @@ from adsight.vocabulary import KINDS
 MAX_PHRASES, MAX_PHRASE_LENGTH = 200, 500
 MAX_COPY_LENGTH = 2000
 LOGO_SIDE = 192
+MAX_LOGO_PIXELS = 2048 * 2048
+"""In a request."""
 _LISTS = ("copy", "require", "forbid", "languages")
 
 
@@ -119,7 +121,7 @@ def _reduced_file(path: str, _modified_ns: int) -> str:
 @functools.lru_cache(maxsize=8)
 def _reduced(encoded: bytes) -> str:
     """The logo travels with every ad, so only as much of it as matching needs."""
-    from adsight.screen.logo_file import logo_artwork  # Decoding imports this module, by way of `ads`.
+    from adsight.screen.logo_file import logo_artwork  # It imports this module.
 
     logo_artwork(encoded).save(reduced := io.BytesIO(), "PNG")
     return base64.b64encode(reduced.getvalue()).decode()

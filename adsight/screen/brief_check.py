@@ -12,7 +12,7 @@ from adsight.brief import Brief
 from adsight.errors import ErrorCode, ScoringError
 from adsight.explain.explanation import BriefCheck, BriefFault
 from adsight.images.geometry import Box
-from adsight.screen.logo import SAME_LOGO, find_logo, logo_pixels
+from adsight.screen.logo import SAME_LOGO, logo_likeness, logo_pixels
 from adsight.screen.matching import MOST_COST, Match, Text, folded
 from adsight.screen.ocr import FINDER_SIDE, Ocr
 from adsight.screen.page import Page
@@ -68,7 +68,7 @@ def _of_words(brief: Brief, page: Page, ocr: Ocr) -> Iterator[BriefFault]:
 def _of_logo(encoded: bytes, page: Page, layout: NDArray[np.float32]) -> Iterator[BriefFault]:
     logos = layout[(layout[:, 4] > 0) & (layout[:, 5] == KINDS.index("logo"))][:LIKELY_LOGOS, :4]
     logos = logos * page.scale
-    if find_logo(page.pixels, logo_pixels(encoded), logos).likeness >= SAME_LOGO:
+    if logo_likeness(page.pixels, logo_pixels(encoded), logos) >= SAME_LOGO:
         return
     if len(logos):
         yield BriefFault("logo_mismatch", None, None, page.in_ad(logos[0]), "The logo is not the one in the brief.")
@@ -76,7 +76,6 @@ def _of_logo(encoded: bytes, page: Page, layout: NDArray[np.float32]) -> Iterato
         yield BriefFault("logo_missing", None, None, None, "The brief's logo cannot be found.")
 
 
-@functools.lru_cache(maxsize=1024)
 def _as_readable(phrase: str, ocr: Ocr) -> str:
     """Without the emoji and accents that the reader does not know."""
     kept = []

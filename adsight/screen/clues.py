@@ -15,8 +15,8 @@ from rapidfuzz.distance import OSA
 
 from adsight.brief import Brief
 from adsight.explain.colour import contrast_within
+from adsight.explain.traits import element_boxes
 from adsight.images.geometry import area, share_inside
-from adsight.placements import ADVISED_CONFIDENCE
 from adsight.screen.ocr import Line, Reading, Rgb, resized
 from adsight.screen.ocr_graphs import FRAME_FEATURES, FRAME_WIDTH, LINE_HEIGHT
 from adsight.screen.page import TURNED_WIDTH, Page, is_readable
@@ -55,8 +55,7 @@ class Clues:
 def measure_clues(page: Page, layout: NDArray[np.float32], brief: Brief | None = None) -> Clues:
     """`layout` has the listed elements in the ad's pixels."""
     scale, brief = page.scale, brief or Brief()
-    sure = layout[layout[:, 4] >= ADVISED_CONFIDENCE]
-    boxes = {kind: sure[sure[:, 5] == KINDS.index(kind), :4] * scale for kind in KINDS}
+    boxes = {kind: element_boxes(layout, kind) * scale for kind in KINDS}
     of_ad, of_lines, words = _of_picture(page.pixels, boxes), [], []
     if page.lines is not None:
         given = [*brief.copy, brief.brand or ""]

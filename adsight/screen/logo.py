@@ -4,7 +4,6 @@ import contextlib
 import functools
 import io
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -12,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from adsight.brief import MAX_LOGO_PIXELS
 from adsight.errors import ErrorCode, ScoringError
 from adsight.screen.logo_file import logo_artwork
 from adsight.screen.ocr import Rgb, resized
 
-MAX_LOGO_PIXELS = 2048 * 2048
 SAME_LOGO = 0.6
 """The likeness from which a logo counts as found."""
 # The logo is sought at a small size, in the ad reduced to match, and the best places are compared at a larger one.
@@ -24,12 +23,6 @@ COARSE_SIDE, FINE_SIDE = 20, 44
 """As the side of a square of the logo's area."""
 SMALLEST_SHARE, SIZE_STEP = 0.04, 1.09
 COMPARED_PLACES = 6
-
-
-@dataclass(frozen=True)
-class Sighting:
-    likeness: float
-    box: NDArray[np.float32]
 
 
 @functools.lru_cache(maxsize=32)
@@ -40,25 +33,21 @@ def logo_pixels(encoded: bytes) -> Rgb:
     return np.asarray(logo_artwork(encoded))
 
 
-def find_logo(page: Rgb, logo: Rgb, likely_boxes: NDArray[np.float32]) -> Sighting:
+def logo_likeness(page: Rgb, logo: Rgb, likely_boxes: NDArray[np.float32]) -> float:
     """The best likeness. The whole ad is searched only if none of `likely_boxes` holds the logo."""
     whole = np.array([0, 0, *page.shape[1::-1]], np.float32)
-    best = Sighting(0, whole)
+    best = 0.0
     for box in likely_boxes:
         side = math.sqrt(math.prod(box[2:] - box[:2]))
         around = (box + 0.5 * side * np.array([-1, -1, 1, 1])).clip(0, np.tile(whole[2:], 2))
-        best = max(best, _search(page, logo, around, 0.6 * side, 1.6 * side), key=_likeness)
-        if best.likeness >= SAME_LOGO:
+        best = max(best, _search(page, logo, around, 0.6 * side, 1.6 * side))
+        if best >= SAME_LOGO:
             return best
     smallest = SMALLEST_SHARE * math.sqrt(whole[2] * whole[3])
-    return max(best, _search(page, logo, whole, smallest, whole.max()), key=_likeness)
+    return max(best, _search(page, logo, whole, smallest, whole.max()))
 
 
-def _likeness(sighting: Sighting) -> float:
-    return sighting.likeness
-
-
-def _search(page: Rgb, logo: Rgb, window: NDArray[Any], smallest: float, largest: float) -> Sighting:
+def _search(page: Rgb, logo: Rgb, window: NDArray[Any], smallest: float, largest: float) -> float:
     template, side, places = _inner(_edge_strength(_at_side(logo, COARSE_SIDE))), max(smallest, 10), []
     cut, origin = _cut(page, window)
     while side <= largest and cut.size:
@@ -74,23 +63,21 @@ def _search(page: Rgb, logo: Rgb, window: NDArray[Any], smallest: float, largest
         places.append((likeness, side, *middle))
         side *= SIZE_STEP
     compared = (_compare(page, logo, side, np.array(middle)) for _, side, *middle in sorted(places)[-COMPARED_PLACES:])
-    return max(compared, key=_likeness, default=Sighting(0, window))
+    return max(compared, default=0)
 
 
-def _compare(page: Rgb, logo: Rgb, side: float, middle: NDArray[Any]) -> Sighting:
+def _compare(page: Rgb, logo: Rgb, side: float, middle: NDArray[Any]) -> float:
     """By the direction of edges, which colours do not change. Each third of the logo must agree."""
     fine_side = min(FINE_SIDE, side, math.sqrt(math.prod(logo.shape[:2])))
     template = _inner(_edge_directions(_at_side(logo, fine_side)))
-    extent, sightings = np.array(template.shape[1::-1]), []
+    extent, likenesses = np.array(template.shape[1::-1]), []
     for scale in side / fine_side * SIZE_STEP ** np.array([-0.5, -0.25, 0, 0.25, 0.5]):
         size = extent + 2 * math.ceil(0.12 * fine_side)
-        corner = middle - size * scale / 2
         cut: Any = cv2.getRectSubPix(page, (size * scale).round().astype(int).tolist(), middle.tolist())
         edges = _edge_directions(resized(cut, *size))
         x, y = cv2.minMaxLoc(cv2.matchTemplate(edges, template, cv2.TM_CCORR_NORMED))[3]
-        box = np.r_[corner + np.multiply((x, y), scale), corner + (extent + (x, y)) * scale]  # noqa: RUF005
-        sightings.append(Sighting(_agreement(edges[y : y + extent[1], x : x + extent[0]], template), box))
-    return max(sightings, key=_likeness)
+        likenesses.append(_agreement(edges[y : y + extent[1], x : x + extent[0]], template))
+    return max(likenesses)
 
 
 def _agreement(seen: NDArray[np.float32], wanted: NDArray[np.float32]) -> float:

@@ -6,6 +6,7 @@ import struct
 
 from PIL import BmpImagePlugin, GifImagePlugin, TiffImagePlugin
 
+from adsight.brief import MAX_LOGO_PIXELS
 from adsight.images.formats import jpeg
 from adsight.images.formats.raster import MAX_PIXELS
 
@@ -21,7 +22,7 @@ ANY_STILL = 20
 ANIMATION = 27
 READING_COPIES = 12.5
 """What reading text adds, for each pixel that is read."""
-MAX_READ_PIXELS = MAX_LOGO_PIXELS = 2048 * 2048
+MAX_READ_PIXELS = 2048 * 2048
 FILE_COPIES = 3
 
 _JPEG_FRAMES, _PROGRESSIVE, _SCAN = (0xC0, 0xC1, 0xC2), 0xC2, 0xDA
