@@ -103,7 +103,7 @@ SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 RED_AND_GREEN_SWAPPED = SRGB.replace(b"rXYZ", b"----").replace(b"gXYZ", b"rXYZ").replace(b"----", b"gXYZ")
 
 
-@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 0}, {"icc_profile": SRGB}])
+@pytest.mark.parametrize("options", [{}, {"optimize": True}, {"subsampling": 0}, {"icc_profile": SRGB}])
 def test_ordinary_jpegs_are_plain(options):
     assert plain_jpeg_size(encode(AD, "JPEG", **options)) == AD.size
 

@@ -146,6 +146,11 @@ def test_a_whole_jpeg_is_read_as_pillow_reads_it_however_it_ends(options, tmp_pa
             assert seen(whole[:-2] + ending) == (pillows.size, zlib.crc32(pillows.tobytes()))
 
 
+@pytest.mark.parametrize("options", JPEG_KINDS, ids=str)
+def test_only_a_sequential_jpeg_is_plain(options):
+    assert plain_jpeg_size(encode(AD, "JPEG", **options)) == (None if "progressive" in options else AD.size)
+
+
 def test_a_jpeg_with_a_hole_is_refused():
     whole = encode(AD, "JPEG", restart_marker_rows=1)
     assert is_refused(whole[: whole.index(b"\xff\xd2")] + whole[whole.index(b"\xff\xd4") :])

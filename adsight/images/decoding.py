@@ -68,7 +68,7 @@ def decode(encoded: bytes | Pixels, longest_side: LongestSide = None) -> Decoded
 
 
 def plain_jpeg_size(encoded: bytes | Pixels) -> tuple[int, int] | None:
-    """The size of a whole, upright sRGB JPEG, which any JPEG library reads as `decode` does. None for all else."""
+    """The size of a whole, upright, sequential sRGB JPEG, which any library reads as `decode` does. Else None."""
     if not (isinstance(encoded, bytes) and encoded.startswith(jpeg.SIGNATURE) and len(encoded) <= MAX_FILE_BYTES):
         return None
     try:
@@ -76,6 +76,7 @@ def plain_jpeg_size(encoded: bytes | Pixels) -> tuple[int, int] | None:
         ids, sampling = zip(*file.components, strict=True)
         if (
             file.is_closed_at_the_end
+            and not file.is_progressive  # nvJPEG takes those one at a time, while other batches wait.
             and file.size[0] * file.size[1] <= PLAIN_JPEG_PIXELS
             and sampling in _USUAL_SAMPLINGS
             # These two say that the channels are red, green and blue, and not the usual YCbCr.

@@ -38,6 +38,7 @@ class Jpeg:
     orientation: int = 1
     profile: bytes | None = None
     adobe_transform: bytes = b""
+    is_progressive: bool = False
     is_closed_at_the_end: bool = False
     scans: list[tuple[bytes, bytes]] = field(default_factory=list)
     """Each with the segments that it needs before it, and the restart marker that would come next in it."""
@@ -75,7 +76,7 @@ def parse_jpeg(encoded: bytes) -> Jpeg:
     jpeg, view = Jpeg(), memoryview(encoded)
     needed = bytearray(_SOI)
     exif, profile_parts, scan_headers = b"", [], []
-    is_progressive = has_restarts = False
+    has_restarts = False
     found = MARKER.search(encoded, len(_SOI))
     while found and found[0] not in (_SOI, _EOI):
         marker, start = found[0][1], found.start()
@@ -94,7 +95,7 @@ def parse_jpeg(encoded: bytes) -> Jpeg:
             if jpeg.components:
                 raise ValueError("it has two frame headers")
             _note_frame(jpeg, body)
-            is_progressive = marker == _PROGRESSIVE
+            jpeg.is_progressive = marker == _PROGRESSIVE
             needed += view[start:end]
         elif marker in _OTHER_CODINGS:
             raise ValueError("browsers show no lossless, hierarchical or arithmetic-coded JPEG")
@@ -107,7 +108,7 @@ def parse_jpeg(encoded: bytes) -> Jpeg:
             exif = exif or body[6:]
         elif marker == _APP2 and body.startswith(_ICC) and not jpeg.scans:
             profile_parts.append(body.removeprefix(_ICC))
-    _check_scans_cover(jpeg, scan_headers, is_progressive)
+    _check_scans_cover(jpeg, scan_headers)
     jpeg.orientation = exif_orientation(exif)
     jpeg.is_closed_at_the_end = bool(found and found[0] == _EOI and found.end() == len(encoded))
     # Each part starts with its number and with how many there are.
@@ -132,11 +133,11 @@ def _next_restart(scan: memoryview) -> bytes:
     return expected[len(restarts) :][:2]
 
 
-def _check_scans_cover(jpeg: Jpeg, scan_headers: list[bytes], is_progressive: bool) -> None:
+def _check_scans_cover(jpeg: Jpeg, scan_headers: list[bytes]) -> None:
     """Every bit of every coefficient of every component must be in some scan."""
     missing = {component: set(range(64)) for component, _ in jpeg.components}
     for header in scan_headers:
-        first, last, approximation = header[-3:] if is_progressive else (0, 63, 0)
+        first, last, approximation = header[-3:] if jpeg.is_progressive else (0, 63, 0)
         if not approximation & 0xF:
             for component in missing.keys() & header[1:-3:2]:
                 missing[component].difference_update(range(first, last + 1))
