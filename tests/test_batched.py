@@ -1,6 +1,5 @@
 """What of the PyTorch runtimes can be checked without a GPU. `test_scoring.py` holds them to the common contract."""
 
-import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -9,14 +8,16 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageCms
+from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from adsight import Ad, AdsightError, Scorer
 from adsight.bundle import open_bundle
 from adsight.ensemble import describe_steps, graph_steps
 from adsight.images.decoding import plain_jpeg_size
-from adsight.runtimes import load_graph
-from adsight.runtimes.nvjpeg import decode_plain_jpegs, jpeg_canvases
+from adsight.runtimes import load_graph, nvjpeg
+from adsight.runtimes.cuda_graphs import fastest_kernels_without_tf32
+from adsight.runtimes.nvjpeg import decode_plain_jpegs, decoder_fault, jpeg_canvases
 from adsight.runtimes.pytorch import blank_inputs, exported, served_module
 from adsight.scorer.batcher import Batcher
 from adsight.settings import Settings
@@ -50,23 +51,44 @@ class HostTraffic(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.seen = []
+        self.seen, self.met_half = [], False
 
     def __torch_dispatch__(self, operation, _, arguments=(), options=None):
+        if operation is torch.ops.prim.device.default:  # How a fake tensor is asked where it is.
+            return operation(*arguments)
         tensors = [each for each in torch.utils._pytree.tree_leaves(arguments) if isinstance(each, torch.Tensor)]
         if any(each.is_cpu and each.ndim for each in tensors) or "lift_fresh" in str(operation):
             self.seen.append(operation)
+        self.met_half |= any(each.dtype == torch.float16 for each in tensors)
         return operation(*arguments, **options or {})
 
 
 @each_step
-def test_a_step_needs_nothing_from_the_host(step, monkeypatch):
-    """A tensor on the meta device has no values, so reading one back raises."""
-    module, inputs = served_module(BUNDLE, step, "fp32").to("meta"), blank_inputs(step, 2, "meta")
-    monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())  # It knows no meta device.
-    with HostTraffic() as traffic:
-        module.network(*inputs)
+def test_a_step_records_on_blank_inputs_in_cudas_half_precision_with_nothing_from_the_host(step, monkeypatch):
+    """A fake CUDA tensor has a type and a device but no values, so reading one back raises."""
+    module = served_module(BUNDLE, step, "fp32")
+    module(*blank_inputs(step, 1, "cpu"))  # These make NaN, and on a GPU an index out of range is fatal.
+    module.in_half = step.name != "fusion"
+    monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
+    monkeypatch.setattr(torch.__future__, "_overwrite_module_params_on_conversion", True)
+    with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+        module._apply(lambda each: torch.empty_strided(each.shape, each.stride(), dtype=each.dtype, device="cuda"))
+        inputs = blank_inputs(step, 2, "cuda")
+        with HostTraffic() as traffic:
+            outputs = module(*inputs)
     assert traffic.seen == []
+    assert traffic.met_half == module.in_half
+    assert [each.shape[1:] for each in outputs] == [tensor.shape for tensor in step.outputs]
+
+
+@pytest.mark.parametrize("callers", ["highest", "high", "medium"])
+def test_graphs_are_recorded_without_tf32_and_the_callers_choice_comes_back(callers, request):
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.set_float32_matmul_precision(callers)
+    with fastest_kernels_without_tf32():
+        assert not torch.backends.cuda.matmul.allow_tf32
+        assert not torch.backends.cudnn.allow_tf32
+    assert torch.get_float32_matmul_precision() == callers
 
 
 @pytest.mark.full
@@ -145,17 +167,35 @@ def test_a_banner_that_will_be_folded_is_left_to_the_one_decoder():
     assert banner == {}
 
 
-def test_a_jpeg_that_only_looks_plain_fails_alone():
+def test_a_jpeg_that_only_looks_plain_fails_alone(caplog):
+    nvjpeg._warn_once.cache_clear()
     whole = encode(AD, "JPEG")
     damaged = whole.replace(b"\xff\xc4\x00\x1f\x00\x00", b"\xff\xc4\x00\x1f\x00\xff")
     half, unknown_segment = whole[: len(whole) // 2] + whole[-2:], whole[:2] + b"\xff\xf0\0\2" + whole[2:]
     assert plain_jpeg_size(unknown_segment)
-    assert jpeg_canvases([unknown_segment], 64, torch.device("cpu")) is None
+    with pytest.raises(RuntimeError):
+        jpeg_canvases([unknown_segment], 64, torch.device("cpu"))
     with Scorer(runtime="torch-cpu") as scorer:
         outcomes, alone = scorer.score_many([whole] * 4 + [damaged, whole, half, unknown_segment]), scorer.score(whole)
     assert outcomes[4].code == outcomes[6].code == "unreadable_image"
     assert outcomes[7].width == AD.width
     assert outcomes[5].scores.aesthetic == pytest.approx(alone.scores.aesthetic, abs=5e-4)
+    assert caplog.text.count("may be decoded on the processor instead") == 1
+
+
+def test_a_decoder_that_cannot_start_is_named_once_and_then_left_out(caplog):
+    assert decoder_fault(torch.device("cpu")) is None
+    with ThreadPoolExecutor(1) as pool:
+        step = decode_plain_jpegs(Preprocessor(BUNDLE.shapes), torch.device("cuda:99"), pool)
+        assert step([Ad(encode(AD, "JPEG")).to_tensors()] * 2) == [{}, {}]
+    [warning] = caplog.messages
+    assert "every JPEG will be decoded on the processor" in warning
+
+
+def test_a_decoder_that_gives_wrong_pixels_is_found(monkeypatch):
+    sound = nvjpeg.decode_jpeg
+    monkeypatch.setattr(nvjpeg, "decode_jpeg", lambda *arguments: [each.flip(0) for each in sound(*arguments)])
+    assert "levels wrong" in decoder_fault(torch.device("cpu"))
 
 
 def test_a_lone_job_starts_at_once_and_those_behind_it_are_gathered():

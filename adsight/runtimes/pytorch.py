@@ -1,10 +1,10 @@
-"""A bundle's step as its PyTorch module: in half precision, channels-last, and on a GPU recorded as CUDA graphs."""
+"""A bundle's step as its PyTorch module: in half precision, channels-last, and on a GPU as CUDA graphs or engines."""
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,10 +17,9 @@ from adsight.networks.detector import Detector
 from adsight.networks.eager import call_module, run_module
 from adsight.networks.presets import preset_of
 from adsight.networks.weights import load_weights
+from adsight.runtimes.cuda_graphs import CudaGraphs, Network
 from adsight.settings import Settings
 from adsight.steps.base import WANTED, Forward, Outcome, RunStep
-
-Network: TypeAlias = Callable[..., Sequence[Tensor]]
 
 
 def device_for(settings: Settings) -> torch.device:
@@ -57,11 +56,13 @@ def load_networks(bundle: Bundle, settings: Settings) -> RunStep:
     return run
 
 
+@torch.inference_mode(False)  # What a caller made in that mode, the workers could not write to.
 def _network(bundle: Bundle, step: Step, settings: Settings) -> Network:
-    """Takes up to `GPU_BATCHES[-1]` ads. Threads may share it, but none may use the GPU while one is being made."""
+    """Takes up to `GPU_BATCHES[-1]` ads. Threads may share it."""
     module = served_module(bundle, step, settings.precision).to(device_for(settings))
-    network = _compiled(module, step) if settings.runtime == "torch-tensorrt" else module
-    return _CudaGraphs(network, step) if settings.on_gpu else network
+    if settings.runtime == "torch-tensorrt":
+        return _compiled(module, step)
+    return CudaGraphs(module, blank_inputs(step, GPU_BATCHES[-1], "cuda")) if settings.on_gpu else module
 
 
 class Served(nn.Module):
@@ -108,6 +109,7 @@ def exported(module: Served, step: Step, device: torch.device | str) -> torch.ex
 
 
 def _compiled(module: Served, step: Step) -> Network:
+    """Without CUDA graphs: an engine has one context, and each new batch size there spoils the captures before it."""
     import torch_tensorrt
 
     sizes = {"min_shape": 1, "opt_shape": GPU_BATCHES[-1], "max_shape": GPU_BATCHES[-1]}
@@ -115,38 +117,19 @@ def _compiled(module: Served, step: Step) -> Network:
         torch_tensorrt.Input(**{name: (size, *tensor.shape) for name, size in sizes.items()}, dtype=torch.float32)
         for tensor in step.inputs
     ]
-    return torch_tensorrt.dynamo.compile(
-        exported(module, step, "cuda"), arg_inputs=inputs, truncate_double=True, pass_through_build_failures=True
+    engines = torch_tensorrt.dynamo.compile(
+        exported(module, step, "cuda"),
+        arg_inputs=inputs,
+        attn_bias_is_causal=False,  # Ours keeps attention off the padding, and would be replaced by a causal mask.
+        disable_tf32=True,  # It would round the sums and box coordinates that are kept in FP32.
+        truncate_double=True,
+        pass_through_build_failures=True,
     )
+    lock = threading.Lock()
 
+    def run(*tensors: Tensor) -> Sequence[Tensor]:
+        with lock:
+            return engines(*(each.float() for each in tensors))
 
-class _CudaGraphs:
-    """Replays the smallest recorded batch that fits. Its spare rows hold earlier ads, which affect no other row."""
-
-    @torch.no_grad()
-    def __init__(self, forward: Network, step: Step) -> None:
-        self._inputs = blank_inputs(step, GPU_BATCHES[-1], "cuda")
-        self._lock = threading.Lock()
-        self._recorded: dict[int, tuple[torch.cuda.CUDAGraph, Sequence[Tensor]]] = {}
-        self._forward = forward  # The graphs read its weights.
-        pool, side_stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
-        for size in reversed(GPU_BATCHES):
-            inputs, graph = [each[:size] for each in self._inputs], torch.cuda.CUDAGraph()
-            torch.cuda.synchronize()
-            with (
-                torch.cuda.stream(side_stream),
-                torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False),
-            ):
-                for _ in range(3):
-                    forward(*inputs)
-                with torch.cuda.graph(graph, pool, side_stream):
-                    self._recorded[size] = graph, forward(*inputs)
-
-    def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
-        count = len(inputs[0])
-        graph, outputs = self._recorded[next(size for size in GPU_BATCHES if size >= count)]
-        with self._lock:
-            for recorded, given in zip(self._inputs, inputs, strict=True):
-                recorded[:count] = given
-            graph.replay()
-            return [each[:count].clone() for each in outputs]
+    run(*blank_inputs(step, GPU_BATCHES[-1], "cuda"))
+    return run
