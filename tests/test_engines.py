@@ -1,7 +1,9 @@
 """What of TensorRT and the GPU's model repository can be checked without a GPU."""
 
+import os
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -22,7 +24,7 @@ from adsight.triton.repository import write_python_model
 from adsight.triton.server import Server
 from adsight_client import Client
 from adsight_export.cli import main as export
-from adsight_export.engines import compile_graph, plan_path, use_tensorrt_rtx
+from adsight_export.engines import compile_graph, load_cuda_runtime, plan_path, use_tensorrt_rtx
 from adsight_export.gpu_repository import write_gpu_repository
 from adsight_export.parity import batched_gaps, within_tolerance
 from adsight_export.probes import probe_tensors
@@ -57,11 +59,18 @@ def test_fp16_covers_the_convolutions_and_no_reduction(step):
     assert ("Conv" in in_half) == (step != "fusion")
 
 
+RELU = Step("step", (Tensor("x", "FP32", (4,)),), ())
+
+
+def relu_graph(batch):
+    ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [batch, 4]) for name in "xy"]
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "g", ends[:1], ends[1:])
+    return helper.make_model(graph).SerializeToString()
+
+
 def test_a_graph_with_a_fixed_batch_is_refused():
-    ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 4]) for name in "xy"]
-    model = helper.make_model(helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "g", ends[:1], ends[1:]))
     with pytest.raises(AdsightError, match="fixed batch size"):
-        compile_graph(model.SerializeToString(), Step("step", (Tensor("x", "FP32", (4,)),), ()))
+        compile_graph(relu_graph(1), RELU)
 
 
 def test_a_timing_cache_is_written_and_read_again(tmp_path):
@@ -69,6 +78,30 @@ def test_a_timing_cache_is_written_and_read_again(tmp_path):
     for _ in range(2):
         assert compile_graph(graph, STEPS[2], tmp_path / "timing.cache")
         assert (tmp_path / "timing.cache").stat().st_size
+
+
+@pytest.mark.parametrize("timing_cache", [None, Path("timing.cache")])
+def test_tf32_is_off_with_or_without_a_timing_cache(timing_cache, monkeypatch):
+    from polygraphy.backend import trt
+
+    flag, build, in_tf32 = use_tensorrt_rtx().BuilderFlag.TF32, trt.engine_bytes_from_network, []
+
+    def watched(parsed, config, **options):
+        in_tf32.append(config(*parsed[:2]).get_flag(flag))
+        return build(parsed, config, **options)
+
+    monkeypatch.setattr(trt, "engine_bytes_from_network", watched)
+    compile_graph(relu_graph("batch"), RELU, timing_cache)
+    assert in_tf32 == [False]
+
+
+def test_polygraphy_finds_the_cuda_runtime_in_its_wheel(monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", "")
+    load_cuda_runtime()
+    from polygraphy import cuda
+
+    assert cuda.wrapper().handle.cudaMemcpyAsync
+    assert any(Path(os.environ["LD_LIBRARY_PATH"]).glob("libcudart.so*"))
 
 
 @pytest.mark.parametrize(

@@ -22,11 +22,14 @@ from adsight_export.parity import Gap, batched_gaps, runtime_gaps, within_tolera
 from adsight_export.probes import probe_tensors
 from adsight_export.staging import staged
 
+OLDEST_DRIVER = 580  # For any CUDA 13.
+
 
 def cached_engines(bundle: Bundle, precision: str, ads: Sequence[str]) -> Path:
     """The folder of `STEP.plan` files for this bundle, GPU and TensorRT. `ads` are checked even on cached ones."""
     tensorrt = importlib.import_module("tensorrt")
     home = user_cache_path("adsight") / "engines" / re.sub(r"[^\w.]+", "-", f"{_gpu_name()} {tensorrt.__version__}")
+    load_cuda_runtime()  # The check needs it, and comes after minutes of building.
     folder = home / f"{bundle.preset}-{bundle.content_hash[:16]}-{precision}-{derivation_hash()[:8]}"
     if not folder.exists():
         try:
@@ -89,6 +92,16 @@ def compile_graph(graph: bytes, step: Step, timing_cache: Path | None = None) ->
         raise AdsightError(f"TensorRT could not build {step.name}: {error}") from error
 
 
+def load_cuda_runtime() -> None:
+    """Polygraphy looks for libcudart where CUDA 12's wheel had it, and on LD_LIBRARY_PATH."""
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+    from polygraphy import cuda
+
+    folder = os.path.dirname(load_nvidia_dynamic_lib("cudart").abs_path or "")
+    os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), folder]))
+    cuda.wrapper()
+
+
 def _check_engines(bundle: Bundle, precision: str, folder: Path, ads: Sequence[str]) -> None:
     from polygraphy.backend.trt import EngineFromBytes, TrtRunner
 
@@ -116,5 +129,8 @@ def _gpu_name() -> str:
     except RuntimeError as error:
         status, device = error, None
     if not device:
-        raise AdsightError(f"building engines needs an NVIDIA GPU, and CUDA says {status!r}; --check needs none")
+        raise AdsightError(
+            f"building engines needs an NVIDIA GPU with driver {OLDEST_DRIVER} or later, and CUDA says {status!r}; "
+            "--check needs none"
+        )
     return f"{device.name.decode().partition(chr(0))[0]} sm{device.major}{device.minor}"
