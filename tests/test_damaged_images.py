@@ -166,6 +166,29 @@ def test_a_png_whose_stream_holds_too_few_rows_is_refused(interlaced):
     assert is_refused(png_of(1, 64, zlib.compress(bytes(2 * 63)), interlaced))
 
 
+@pytest.mark.parametrize("level", [0, 1, 9])
+@pytest.mark.parametrize("mode", ["RGB", "RGBA"])
+def test_a_png_of_many_pieces_is_read_whole(mode, level):
+    picture = noise(700, 700).convert(mode)
+    picture.paste("red", (0, 300, 700, 600))  # A few of its bytes inflate to more than a piece.
+    assert decode(encode(picture, "PNG", compress_level=level)).stored.tobytes() == picture.tobytes()
+
+
+def test_a_pngs_stream_needs_its_header_and_rows_but_not_its_checksum():
+    stream = zlib.compress(b"".join(bytes([0, row]) for row in range(64)))
+    for ending in (b"", b"????", stream[-4:] + b"stray"):
+        assert seen(png_of(1, 64, stream[:-4] + ending)) == seen(png_of(1, 64, stream))
+    for damaged in (b"", stream[:2], stream[:-20], b"??" + stream[2:], stream[:2] + b"\xff" * 99):
+        assert is_refused(png_of(1, 64, damaged))
+
+
+def test_what_follows_a_pngs_last_row_is_not_inflated_past_a_bound():
+    # Inflating to the end would meet the bytes that are no deflate block.
+    deflater = zlib.compressobj()
+    bomb = deflater.compress(bytes(2**23)) + deflater.flush(zlib.Z_FULL_FLUSH) + b"\xff" * 99
+    assert seen(png_of(1, 64, bomb)) == seen(png_of(1, 64, zlib.compress(bytes(2 * 64))))
+
+
 def test_pixels_that_cannot_be_decoded_are_refused():
     assert is_refused(png_of(1, 64, zlib.compress(bytes(2 * 32) + b"\x09" * 2 * 32)))
     gif = encode(AD, "GIF")

@@ -263,3 +263,30 @@ resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 64 
 decode(open({str(bomb)!r}, "rb").read(), 384)
 """
     assert "image_too_large: 12000x12000" in run(sys.executable, "-c", program).stderr
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+def test_an_alpha_channel_counts_only_if_it_hides_something(mode):
+    picture = noise(300, 300).convert(mode)
+    opaque = decode(encode(picture.convert(mode[:-1]), "PNG"), 200).image.tobytes()
+    assert decode(encode(picture, "PNG"), 200).image.tobytes() == opaque
+    picture.putpixel((0, 0), (0,) * len(mode))
+    assert decode(encode(picture, "PNG"), 300).image.getpixel((0, 0)) == (255, 255, 255)
+
+
+FRESH_PAGES = """
+import resource
+from adsight.ads import Ad
+from adsight.bundle import open_bundle
+from adsight.steps.preprocess import Preprocessor
+preprocess, ad = Preprocessor(open_bundle().shapes), Ad("ad.webp").to_tensors()
+for _ in range(5):
+    preprocess(ad)
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
+"""
+
+
+def test_each_ad_is_decoded_in_the_memory_of_the_last():
+    AD.resize((1024, 1024)).save("ad.webp", method=0)
+    faults = [*map(int, run(sys.executable, "-c", FRESH_PAGES).stdout.split())]
+    assert faults[-1] - faults[-2] < 256  # One copy of its pixels has 1,024 pages.

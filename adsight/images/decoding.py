@@ -143,6 +143,9 @@ def _target(size: tuple[int, int], longest_side: LongestSide) -> tuple[int, int]
 
 
 def _resized(image: Image.Image, size: tuple[int, int], box: tuple[float, float, float, float]) -> Image.Image:
+    # Generators often save an alpha channel that hides nothing.
+    if image.mode.endswith("A") and np.asarray(image.getchannel("A")).min() == 255:
+        image = image.convert(image.mode.removesuffix("A"))
     # Pillow would premultiply alpha itself, but would then skip the fast first reduction.
     premultiplied = image.convert(image.mode.replace("A", "a")) if image.mode.endswith("A") else image
     return in_mode(premultiplied.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=2.0), image.mode)

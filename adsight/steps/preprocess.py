@@ -19,6 +19,7 @@ from adsight.steps.base import DECODED
 from adsight.vocabulary import KINDS
 
 MOST_PIXELS_KEPT = 2048 * 2048
+_HEAP_BLOCK_BYTES = 12 * 2**20
 _NOTHING = np.array([[b""]], object)
 
 
@@ -29,6 +30,11 @@ class Preprocessor:
     placements: dict[str, Placement] = field(default_factory=dict)
     fitted: tuple[str, ...] = ()
     precision: str = ""
+
+    def __post_init__(self) -> None:
+        # glibc keeps free memory up to twice the largest block that it has unmapped. Until one is this large, it
+        # gives a 1024 px picture's buffers back after each ad, and the page faults cost as much as decoding a WebP.
+        np.empty(_HEAP_BLOCK_BYTES, np.uint8)
 
     def __call__(self, inputs: Tensors) -> Tensors:
         side, max_tiles = self.shapes.canvas_side, self.shapes.max_tiles

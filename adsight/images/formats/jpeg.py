@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from PIL import Image
 
-from adsight.images.formats.raster import Raster, check_pixel_count, exif_orientation
+from adsight.images.formats.raster import CUT_OFF, Raster, check_pixel_count, exif_orientation, fill
 
 SIGNATURE = b"\xff\xd8\xff"
 MAX_SCANS = 100  # Each is a pass over the whole image. Chromium stops here too.
@@ -25,7 +25,6 @@ _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 _RESTART_CYCLE = b"".join(bytes([0xFF, _RST0 + number]) for number in range(8))
 # The Huffman decoder reads 7 bytes ahead. These bits are all ones, which is no code, so they cannot stand in for data.
 _READ_AHEAD = b"\xff\0" * 7
-_CUT_OFF = "it ends before its pixels do"
 
 
 @dataclass
@@ -51,19 +50,8 @@ class Jpeg:
         reduction = max(factor for factor in (1, 2, 4, 8) if factor <= max(excess, 1))
         image = Image.new(mode, (-(-width // reduction), -(-height // reduction)), None)
         decoder = Image._getdecoder(mode, "jpeg", ("CMYK;I" if mode == "CMYK" else mode, ""), (reduction, 0))
-        decoder.setimage(image.im, (0, 0, *image.size))
-        try:
-            for piece in self._pieces():
-                consumed, error = decoder.decode(piece)
-                if error < 0:
-                    raise ValueError("its pixels cannot be decoded")
-                if consumed < 0:
-                    return Raster(image, self.size, self.orientation, self.profile, reduction=reduction)
-                if consumed < len(piece):
-                    break
-        finally:
-            decoder.cleanup()
-        raise ValueError(_CUT_OFF)
+        fill(image, decoder, self._pieces())
+        return Raster(image, self.size, self.orientation, self.profile, reduction=reduction)
 
     def _pieces(self) -> Iterator[bytes]:
         """After a whole scan the decoder skips stray bytes and restart markers. In a short one it holds them back."""
@@ -142,4 +130,4 @@ def _check_scans_cover(jpeg: Jpeg, scan_headers: list[bytes]) -> None:
             for component in missing.keys() & header[1:-3:2]:
                 missing[component].difference_update(range(first, last + 1))
     if not missing or any(missing.values()):
-        raise ValueError(_CUT_OFF)
+        raise ValueError(CUT_OFF)

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageSequence, TiffImagePlugin
 
 from adsight.images.formats.animation import check_frame_count, longest_shown
 from adsight.images.formats.colour_tags import cicp_profile
-from adsight.images.formats.raster import Raster, check_pixel_count, exif_orientation
+from adsight.images.formats.raster import CUT_OFF, Raster, check_pixel_count, exif_orientation
 
 _CHECKED_PAGES = 256  # Pillow finds a TIFF's pages in quadratic time.
 # An entry of a HEIF container's item list, up to the type, if that is EXIF. Orientation is stored elsewhere.
@@ -62,7 +62,7 @@ class _StrictReader(io.BytesIO):
     def read(self, size: int | None = -1) -> bytes:
         chunk = super().read(size)
         if size and not chunk:
-            raise OSError("it ends before its pixels do")
+            raise OSError(CUT_OFF)
         return chunk
 
 

@@ -6,12 +6,13 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from isal import isal_zlib
 from PIL import Image
 from PIL.PngImagePlugin import PngImageFile, putchunk
 
 from adsight.images.formats.animation import Disposal, Patch, check_frame_count, composited, longest_shown
 from adsight.images.formats.colour_tags import SRGB, cicp_profile, gamma_profile
-from adsight.images.formats.raster import Raster, check_pixel_count, exif_orientation
+from adsight.images.formats.raster import Raster, check_pixel_count, exif_orientation, fill
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 MAX_PROFILE_BYTES = 4 * 2**20
@@ -19,6 +20,9 @@ _ESSENTIAL = (b"IHDR", b"PLTE", b"IDAT", b"fcTL", b"fdAT")
 _OPTIONAL = (b"tRNS", b"cICP", b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"eXIf", b"acTL")
 _KEY_COLOUR_BYTES = {0: 2, 2: 6}  # By colour type: grey and RGB.
 _DISPOSALS = (Disposal.KEEP, Disposal.CLEAR, Disposal.RESTORE)
+_ZLIB_HEADER_BYTES = 2
+_STORED_BLOCK_BYTES = 2**16 - 1
+_PIECE_BYTES = 8 * _STORED_BLOCK_BYTES
 
 
 @dataclass
@@ -106,16 +110,32 @@ class _Codec:
 
     def decode(self, compressed: bytearray, size: tuple[int, int]) -> Image.Image:
         mode, info = self._format.mode, self._format.info
-        # The codec takes the end of the stream for the end of the image, so it must never quite get there.
-        del compressed[-1:]
         image = Image.new(mode, size, None)
-        image.frombytes(compressed, "zip", self._format.tile[0].args, info.get("interlace", 0))
+        decoder = Image._getdecoder(mode, "zip", (self._format.tile[0].args, info.get("interlace", 0)))
+        fill(image, decoder, _as_stored_blocks(compressed))
         if mode == "P":
             if not self._palette:
                 raise ValueError("it has no palette")
             image.putpalette(self._palette)
         image.info = info
         return image
+
+
+def _as_stored_blocks(compressed: bytearray) -> Iterator[bytes]:
+    """The same zlib stream with nothing left to inflate, which ISA-L does in half of Pillow's time.
+
+    No block is marked as the last, because Pillow takes the end of the stream for the end of the image.
+    """
+    view, inflater = memoryview(compressed), isal_zlib.decompressobj(-isal_zlib.MAX_WBITS)
+    yield bytes(view[:_ZLIB_HEADER_BYTES])
+    for start in range(_ZLIB_HEADER_BYTES, len(view), _PIECE_BYTES):
+        waiting: bytes | memoryview = view[start : start + _PIECE_BYTES]
+        while not inflater.eof and (rows := memoryview(inflater.decompress(waiting, _PIECE_BYTES))):
+            blocks = (rows[at : at + _STORED_BLOCK_BYTES] for at in range(0, len(rows), _STORED_BLOCK_BYTES))
+            yield b"".join(
+                part for each in blocks for part in (struct.pack("<xHH", len(each), len(each) ^ 0xFFFF), each)
+            )
+            waiting = inflater.unconsumed_tail
 
 
 def _patch(codec: _Codec, control: bytes, compressed: bytearray) -> Patch:

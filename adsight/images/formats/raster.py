@@ -1,13 +1,16 @@
-"""What every format's reader returns, and the limit that it checks first."""
+"""What every format's reader returns, the limit that it checks first, and how it drives a codec."""
 
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from PIL import ExifTags, Image
 
 from adsight.errors import ErrorCode, ScoringError
 
 MAX_PIXELS = 100_000_000
+CUT_OFF = "it ends before its pixels do"
 UPRIGHT_BY_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -43,6 +46,23 @@ def check_pixel_count(size: tuple[int, int]) -> None:
 
 def too_many_pixels(subject: str, limit: int = MAX_PIXELS) -> ScoringError:
     return ScoringError(ErrorCode.IMAGE_TOO_LARGE, f"{subject} is over the limit of {limit // 10**6:,} megapixels")
+
+
+def fill(image: Image.Image, decoder: Any, pieces: Iterable[bytes]) -> None:
+    """Feeds one of Pillow's decoders until `image` is whole. It must take all of each piece before that."""
+    decoder.setimage(image.im, (0, 0, *image.size))
+    try:
+        for piece in pieces:
+            consumed, error = decoder.decode(piece)
+            if error < 0:
+                raise ValueError("its pixels cannot be decoded")
+            if consumed < 0:
+                return
+            if consumed < len(piece):
+                break
+    finally:
+        decoder.cleanup()
+    raise ValueError(CUT_OFF)
 
 
 def exif_orientation(tiff: bytes) -> int:
