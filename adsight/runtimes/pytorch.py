@@ -103,9 +103,10 @@ def blank_inputs(step: Step, count: int, device: torch.device | str) -> tuple[Te
 
 
 def exported(module: Served, step: Step, device: torch.device | str) -> torch.export.ExportedProgram:
+    """Torch-TensorRT tunes its kernels for the example's batch size, whatever `opt_shape` says."""
     batch = torch.export.Dim("batch", min=1, max=GPU_BATCHES[-1])
     shapes = (tuple({0: batch} for _ in step.inputs),)
-    return torch.export.export(module, blank_inputs(step, 3, device), dynamic_shapes=shapes)
+    return torch.export.export(module, blank_inputs(step, GPU_BATCHES[-1], device), dynamic_shapes=shapes)
 
 
 def _compiled(module: Served, step: Step) -> Network:
