@@ -9,6 +9,10 @@ RUN numpy="$(python3 -c 'import numpy; print(numpy.__version__)')" \
         "tensorrt==${TRT_VERSION%%+*}" "numpy==${numpy}" \
     && install --directory --owner 10001 --group 10001 /cache
 
+# CUDA 13 needs this driver. The image could bridge to an older one only as root, on a writable file system.
+ENV NVIDIA_REQUIRE_DRIVER="driver>=580"
+# numpy would start, in every process, a thread for each of the host's cores, whatever the container's limit.
+ENV OPENBLAS_NUM_THREADS=1
 ENV ADSIGHT_MODEL=compact HOME=/tmp XDG_CACHE_HOME=/cache XDG_DATA_HOME=/cache
 USER 10001:10001
 EXPOSE 8000 8001 8002

@@ -27,6 +27,9 @@ services:
     environment:
       ADSIGHT_MODEL: ${ADSIGHT_MODEL:-compact}
       ADSIGHT_HTTP_NAME: localhost
+    # A decoding process starts for each core within this limit. Unlike `cpus`, it may exceed what the host has.
+    cpu_period: 100000
+    cpu_quota: ${ADSIGHT_CORES:-16}00000
     shm_size: 4gb
     deploy:
       resources:

@@ -7,6 +7,8 @@ COPY . /opt/adsight
 RUN pip install --no-cache-dir --constraint /opt/adsight/constraints.txt --editable "/opt/adsight[serve,large]" \
     && install --directory --owner 10001 --group 10001 /cache
 
+# numpy would start, in every process, a thread for each of the host's cores, whatever the container's limit.
+ENV OPENBLAS_NUM_THREADS=1
 ENV HOME=/tmp XDG_CACHE_HOME=/cache XDG_DATA_HOME=/cache
 USER 10001:10001
 EXPOSE 8000 8001 8002

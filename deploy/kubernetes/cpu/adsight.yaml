@@ -5,6 +5,8 @@ metadata:
 spec:
   selector:
     matchLabels: {app: adsight}
+  # Longer than the start-up probe waits.
+  progressDeadlineSeconds: 1800
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   template:

@@ -12,6 +12,19 @@ patches:
       - op: replace
         path: /spec/template/spec/volumes/0/emptyDir/sizeLimit
         value: 4Gi
+      # An old pod goes first. A new one could wait for ever for a spare GPU.
+      - op: replace
+        path: /spec/strategy/rollingUpdate
+        value: {maxUnavailable: 1, maxSurge: 0}
+      # Off the nodes whose driver NVIDIA's feature discovery knows to be too old for CUDA 13.
+      - op: add
+        path: /spec/template/spec/affinity
+        value:
+          nodeAffinity:
+            requiredDuringSchedulingIgnoredDuringExecution:
+              nodeSelectorTerms:
+                - matchExpressions: [{key: nvidia.com/cuda.driver-version.major, operator: Gt, values: ["579"]}]
+                - matchExpressions: [{key: nvidia.com/cuda.driver-version.major, operator: DoesNotExist}]
   - target: {kind: HorizontalPodAutoscaler}
     patch: |
       - op: replace
