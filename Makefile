@@ -52,9 +52,11 @@ reader: .venv-dev/installed
 # On your own GPU. For example: make gpu-check ADS=my-ads/ MODEL=large PARTS="engines torch"
 ADS ?= examples/ads
 MODEL ?= compact
-PARTS ?= engines torch torch-tensorrt serve
+PARTS ?= nvjpeg graphs torch eager engines serve torch-tensorrt
+# The first run builds an image and engines, which the script's own eight minutes leave no room for.
+MINUTES ?= 120
 gpu-check: .venv-gpu/installed
-	.venv-gpu/bin/python benchmarks/gpu.py $(ADS) --model $(MODEL) --parts $(PARTS)
+	.venv-gpu/bin/python benchmarks/gpu.py $(ADS) --model $(MODEL) --minutes $(MINUTES) --parts $(PARTS)
 
 # Pins what .venv-dev holds now. Upgrade a package there first, and run the tests.
 constraints:

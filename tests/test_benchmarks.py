@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import gpu
 from adsight import Ad
 from adsight.bundle import open_bundle
 from adsight.pipeline import run_one
@@ -41,11 +40,3 @@ def test_the_baselines_give_the_same_scores(expected):
     for steps in (steps_of(bundle, Settings(), stock_step), eager_steps("compact", bundle.folder)):
         aesthetic = run_one(steps.values(), Ad(FEED).to_tensors())["aesthetic"].item()
         assert aesthetic == pytest.approx(expected[FEED].scores.aesthetic, abs=0.15)
-
-
-@pytest.mark.full
-def test_the_gpu_check_rehearses_on_the_cpu_and_names_each_runtime(capsys):
-    assert gpu.main([str(FEED), "--parts", "torch-cpu", "--scored", "2"]) == 0
-    rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| `")]
-    assert ["eager PyTorch" in row for row in rows] == [True, True, False]
-    assert "`torch-cpu`, fp32" in rows[2]

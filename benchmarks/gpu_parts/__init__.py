@@ -1,0 +1,1 @@
+"""The parts of `benchmarks/gpu.py`. Each imports only what it needs, since a GPU machine may have little."""
