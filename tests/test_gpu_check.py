@@ -55,14 +55,6 @@ def test_scores_that_are_steadily_wrong_fail_the_check(results):
         check_answers(Replaying(swapped), Replaying(results), [*results], 2)
 
 
-def test_without_a_gpu_each_part_says_so_and_the_check_does_not_pass(capsys, monkeypatch):
-    monkeypatch.setattr(gpu, "gpu_name", lambda: None)
-    assert gpu.main([str(FEED)]) == 1
-    rows = [line for line in capsys.readouterr().out.splitlines() if "| not run" in line]
-    assert len(rows) == len(gpu.PARTS)
-    assert all("a GPU" in row for row in rows)
-
-
 def hang(_):
     os.read(os.pipe()[0], 1)
 
@@ -83,12 +75,25 @@ def link_with_dependencies(name, folder, extras=("",)):
             link_with_dependencies(each.name, folder, ("", *each.extras))
 
 
+def check_with_only(packages, *options):
+    (site := Path("site").resolve()).mkdir()
+    for package in packages:
+        link_with_dependencies(package, site)
+    return run(
+        sys.executable, "-S", ROOT / "benchmarks/gpu.py", ROOT / "examples/ads", *options, env={"PYTHONPATH": str(site)}
+    )
+
+
+def test_beside_only_numpy_and_pillow_each_part_says_what_it_lacks_and_the_check_does_not_pass():
+    """If adsight gains a dependency that it imports at once, `gpu_parts.imports` must stand in for it."""
+    finished = check_with_only(["numpy", "pillow"])
+    rows = [line for line in finished.stdout.splitlines() if "| not run: it needs" in line and "a GPU" in line]
+    assert (finished.returncode, finished.stderr, len(rows)) == (1, "", len(gpu.PARTS))
+
+
 @pytest.mark.full
 def test_it_runs_where_there_is_only_torchvision_and_what_that_needs():
-    (site := Path("site").resolve()).mkdir()
-    link_with_dependencies("torchvision", site)
-    command = [sys.executable, "-S", ROOT / "benchmarks/gpu.py", FEED, "--rehearse", "--seconds=0.1"]
-    finished = run(*command, env={"PYTHONPATH": str(site)})
+    finished = check_with_only(["torchvision"], "--rehearse", "--seconds=0.1")
     assert finished.returncode == 0, finished.stderr
     assert "| nvjpeg | passed |\n| graphs | passed |\n| torch | not run: it needs onnx," in finished.stdout
 

@@ -55,7 +55,7 @@ def fastest_kernels_without_tf32() -> Iterator[None]:
         stack.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False))
         if torch.backends.cuda.matmul.fp32_precision == "tf32":
             # Not by that attribute: PyTorch raises while its older setting disagrees with it.
-            in_bf16 = torch.backends.mkldnn.matmul.fp32_precision == "bf16"
+            in_bf16 = torch.backends.mkldnn.matmul.fp32_precision == "bf16"  # type: ignore[attr-defined]
             stack.callback(torch.set_float32_matmul_precision, "medium" if in_bf16 else "high")
             torch.set_float32_matmul_precision("highest")
         yield

@@ -31,7 +31,7 @@ def check_answers(scorer: ConcurrentScorer, fp32: ConcurrentScorer, ads: Sequenc
         mean = np.mean([_gaps(answer, expected[ad])[:-1] for ad, answer in answers], axis=0).max()
         worst = np.max([_gaps(answer, settled[ad]) for ad, answer in answers])
         print(f"{len(order)} {name} ads: mean {mean:.2%} from FP32, worst {worst:.2%} from the same ad asked twice")
-        return mean <= tolerance and worst <= REPEAT_TOLERANCE
+        return bool(mean <= tolerance and worst <= REPEAT_TOLERANCE)
 
     alternating, crowd = [*ads] * 2, [*ads] * -(-concurrent // len(ads))
     random.Random(0).shuffle(crowd)
@@ -45,8 +45,7 @@ def check_answers(scorer: ConcurrentScorer, fp32: ConcurrentScorer, ads: Sequenc
 
 def _gaps(first: Result, second: Result) -> NDArray[np.float64]:
     """Each score's, as a share of its range, then the share of gaze that moved. A score without labels is NaN."""
-    assert first.heatmap is not None
     one, other = (np.array([each.all_scores[name] for name in SCORE_RANGES]) for each in (first, second))
     gaps = np.where(np.isnan(one) & np.isnan(other), 0, np.abs(one - other))
-    moved = np.abs(first.heatmap - second.heatmap).sum() / 2
+    moved = np.ptp(np.array([first.heatmap, second.heatmap]), axis=0).sum() / 2
     return np.append(gaps / [high - low for low, high in SCORE_RANGES.values()], moved)

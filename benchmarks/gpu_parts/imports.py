@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+import zlib
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,15 +14,17 @@ ROOT = Path(__file__).parents[2]
 
 def make_adsight_importable() -> None:
     sys.path += [str(ROOT / folder) for folder in ("", "client", "export")]
+    _if_absent("isal", isal_zlib=zlib)
+    _if_absent("kornia_rs")  # A PNG that it fails on goes to Pillow.
     _if_absent("platformdirs", user_cache_path=_no_folders, user_data_path=_no_folders)
     _if_absent("pillow_heif", register_heif_opener=lambda **_: Image.register_open("HEIF", _no_heic, lambda _: False))
 
 
-def _if_absent(name: str, **functions: Any) -> None:
-    """adsight imports these at once, but uses them only for caches, `large` and HEIC files."""
+def _if_absent(name: str, **members: Any) -> None:
+    """adsight imports these at once, but uses them only for faster PNGs, caches, `large` and HEIC files."""
     if name not in sys.modules and not importlib.util.find_spec(name):
         sys.modules[name] = ModuleType(name)
-        vars(sys.modules[name]).update(functions)
+        vars(sys.modules[name]).update(members)
 
 
 def _no_folders(*_: Any) -> Any:
