@@ -18,7 +18,7 @@ from adsight.images.geometry import as_coordinates
 from adsight.images.pixels import Pixels, is_array
 from adsight.sources.limits import MAX_FILE_BYTES as MAX_FILE_BYTES
 from adsight.sources.limits import check_file_size as check_file_size
-from adsight.sources.locations import public_name, split_member
+from adsight.sources.locations import is_path, public_name, split_member
 from adsight.sources.reading import Fetched, read_file, read_open_file
 from adsight.sources.shards import reads_only_whole
 
@@ -33,6 +33,8 @@ class Array(Protocol):
 ImageFile: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 """The path or URL of an image file, or that file's bytes."""
 Picture: TypeAlias = ImageFile | IO[bytes] | Image.Image | Array
+
+ONE_PIXEL_GIF = b"GIF89a\1\0\1\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
 
 _SETTLED = (str, os.PathLike, bytes, bytearray, memoryview, Fetched, Pixels)
 
@@ -75,6 +77,12 @@ class Ad:
     def file(self) -> str | None:
         return self.location and public_name(self.location)
 
+    @property
+    def awaits_download(self) -> bool:
+        if isinstance(self.image, Fetched):
+            return not self.image.content.done()
+        return isinstance(self.image, str) and not is_path(self.image)
+
     def settled(self) -> "Ad":
         """With a copy of an open file or of pixels, which the caller may then close or overwrite."""
         if isinstance(self.image, _SETTLED):
@@ -115,6 +123,8 @@ class Ad:
             try:
                 tensors["boxes"] = np.array([[as_coordinates("each box", box) for _, box in self.boxes]])
                 tensors["box_kinds"] = np.array([[kind.encode() for kind, _ in self.boxes]], object)
+                if not all(tensors["box_kinds"][0]):  # A server would take it for padding.
+                    raise ValueError
             except (AttributeError, TypeError, ValueError):
                 raise ScoringError(ErrorCode.INVALID_REQUEST, "each box needs a kind and x1, y1, x2, y2") from None
         if self.placement:
@@ -122,10 +132,10 @@ class Ad:
         if explain := self.explained_with(explain):
             brief = explain.brief if self.brief is None else Brief.of(self.brief).over(explain.brief)
             try:
-                options = replace(explain, regions={**explain.regions, **self.regions}, brief=brief)
-                tensors["explain_options"] = np.array([[options.encoded()]], object)
+                Explain(regions=(regions := {**explain.regions, **self.regions})).encoded()
             except (TypeError, ValueError, KeyError):
                 raise ScoringError(ErrorCode.INVALID_REQUEST, "each region needs a name and x1, y1, x2, y2") from None
+            tensors["explain_options"] = np.array([[replace(explain, regions=regions, brief=brief).encoded()]], object)
         return tensors
 
 

@@ -7,6 +7,7 @@ The steps form a chain, each needing an output of the one before: parallel branc
 Triton deadlocks on a request for some outputs if one of them also feeds a step.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -25,6 +26,11 @@ MAX_ADVICE = 3
 FITTED_SLOTS = 4
 # The batch sizes that get a CUDA graph. TensorRT's profiles run from the first to the last.
 GPU_BATCHES = (1, 2, 4, 8, 16, 32, 64)
+MAX_REQUEST_ADS = 32
+FAIL_ALONE = "fail_alone"
+"""The request parameter with which a failed ad gets a status, and does not fail its request."""
+REFUSAL = "adsight_refusal"
+"""The one in which the gate tells preprocess why it must not decode a request's only ad."""
 
 Tensors: TypeAlias = dict[str, NDArray[Any]]
 """Tensors by name, each with a leading batch axis, which is 1 long for one ad."""
@@ -83,6 +89,11 @@ PUBLIC_INPUTS = (
     Tensor("placement", "STRING", (1,), optional=True),
     Tensor("explain_options", "STRING", (1,), optional=True),
 )
+STATUS, EXPLAIN_STATUS = Tensor("status", "STRING", (1,)), Tensor("explain_status", "STRING", (1,))
+FAULT = Tensor("fault", "STRING", (1,))
+"""`status` again, for explain to read."""
+UNFOLDED = Tensor("unfolded", "STRING", (1,))
+"""The bytes of `canvas`, or none where `folded` is the same, as it is for most ads."""
 
 
 def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
@@ -160,6 +171,21 @@ def describe_steps(shapes: Shapes) -> tuple[Step, ...]:
     )
 
 
+def served_steps(shapes: Shapes) -> tuple[Step, ...]:
+    """As Triton chains them: the first and last give each ad a status, and no picture crosses twice."""
+    first, *graphs, last = describe_steps(shapes)
+    outputs, inputs = first.outputs, last.inputs
+    if shapes.max_tiles > 1:
+        canvas, folded = (next(each for each in outputs if each.name == name) for name in ("canvas", "folded"))
+        outputs = tuple(UNFOLDED if each == canvas else each for each in outputs)
+        inputs = (*(each for each in inputs if each != canvas), folded, UNFOLDED)
+    return (
+        Step(first.name, first.inputs, (*outputs, FAULT, STATUS)),
+        *graphs,
+        Step(last.name, (*inputs, FAULT), (*last.outputs, EXPLAIN_STATUS)),
+    )
+
+
 def graph_steps(shapes: Shapes) -> list[Step]:
     return [step for step in describe_steps(shapes) if step.name in GRAPH_STEPS]
 
@@ -173,3 +199,9 @@ def public_outputs(steps: tuple[Step, ...]) -> tuple[Tensor, ...]:
 _ANY_STEPS = describe_steps(Shapes(0, 0, 0, 0, 0, 0, 0))
 PUBLIC_OUTPUT_NAMES = tuple(tensor.name for tensor in public_outputs(_ANY_STEPS))
 EXPLAIN_OUTPUT_NAMES = tuple(tensor.name for tensor in _ANY_STEPS[-1].outputs)
+
+
+def status_name(output_names: Collection[str]) -> str:
+    """The output that tells of every failure on the way to these."""
+    explains = any(name in output_names for name in (*EXPLAIN_OUTPUT_NAMES, EXPLAIN_STATUS.name))
+    return (EXPLAIN_STATUS if explains else STATUS).name

@@ -1,6 +1,7 @@
 """Errors whose message is meant for the user."""
 
 from enum import StrEnum
+from typing import Self
 
 
 class AdsightError(Exception):
@@ -31,6 +32,11 @@ class ScoringError(AdsightError):
         super().__init__(code, message)
         self.code = code
         self.message = message
+
+    @classmethod
+    def parsed(cls, text: str) -> Self:
+        code, _, message = text.partition(": ")
+        return cls(ErrorCode(code), message)
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
+from adsight.ads import ONE_PIXEL_GIF
 from adsight.bundle import open_bundle
 from adsight.ensemble import PUBLIC_OUTPUT_NAMES, describe_steps
 from adsight.settings import Settings
@@ -51,7 +52,8 @@ def test_the_steps_form_a_chain():
 
 
 def test_naming_no_outputs_gives_them_all(stub):
-    assert {each.name for each in stub.ModelInfer(request(RECTANGLE.read_bytes())).outputs} == set(PUBLIC_OUTPUT_NAMES)
+    names = {each.name for each in stub.ModelInfer(request(RECTANGLE.read_bytes())).outputs}
+    assert names == {*PUBLIC_OUTPUT_NAMES, "status", "explain_status"}
 
 
 @pytest.mark.parametrize("output", PUBLIC_OUTPUT_NAMES)
@@ -84,6 +86,7 @@ def tensor(name, datatype, shape, **contents):
 
 
 GOOD_IMAGE = tensor("image", "BYTES", [1, 1], bytes_contents=[RECTANGLE.read_bytes()])
+ONE_PLACEMENT = tensor("placement", "BYTES", [1, 1], bytes_contents=[b"meta-feed"])
 
 
 @pytest.mark.parametrize(
@@ -94,6 +97,9 @@ GOOD_IMAGE = tensor("image", "BYTES", [1, 1], bytes_contents=[RECTANGLE.read_byt
         ("adsight", [tensor("image", "FP32", [1, 1], fp32_contents=[1])]),
         ("adsight", [tensor("image", "BYTES", [1, 2], bytes_contents=[b"a", b"b"])]),
         ("adsight", [tensor("image", "BYTES", [9, 1], bytes_contents=[b"a"] * 9)]),
+        ("adsight", [tensor("image", "BYTES", [33, 1], bytes_contents=[ONE_PIXEL_GIF] * 33)]),
+        ("adsight", [tensor("image", "BYTES", [8, 1], bytes_contents=[ONE_PIXEL_GIF] * 9)]),
+        ("adsight", [tensor("image", "BYTES", [9, 1], bytes_contents=[ONE_PIXEL_GIF] * 9), ONE_PLACEMENT]),
         ("adsight", [tensor("image", "BYTES", [2, 1], bytes_contents=[b"a"])]),
         ("adsight", [GOOD_IMAGE, tensor("boxes", "FP32", [1, 1, 4], fp32_contents=[0, 0, 9, 9])]),
         ("adsight", [GOOD_IMAGE, tensor("boxes", "FP32", [1, 1, 3], fp32_contents=[0, 0, 9])]),
@@ -132,7 +138,8 @@ def test_metrics_count_scores_errors_batches_and_latency(server, client):
         r'adsight_batch_size_sum{step="detector"}': 2,
     }
     before = {pattern: metric(server, pattern) for pattern in growth}
-    client.score_many([RECTANGLE, b"broken", RECTANGLE])
+    for image in (RECTANGLE, b"broken", RECTANGLE):
+        client.score_many([image])
     assert {pattern: metric(server, pattern) - before[pattern] for pattern in growth} == growth
     assert metric(server, r'nv_inference_request_summary_us{model="adsight".*quantile="0.99"}') > 0
 

@@ -231,7 +231,7 @@ def frozen(server):
 
 
 @pytest.mark.parametrize(
-    ("side", "reach_triton"), [(3000, 1), (300, 12)], ids=["waiting at the gate", "waiting in Triton"]
+    ("side", "reach_triton"), [(3000, 1), (300, 3)], ids=["waiting at the gate", "waiting in Triton"]
 )
 def test_work_that_nobody_waits_for_is_skipped(small_server, side, reach_triton):
     skipped = r'adsight_errors_total{code="deadline_exceeded",step="preprocess"}'
@@ -344,8 +344,8 @@ def test_reading_text_and_a_logo_are_counted_when_the_explain_step_will_run(outp
     if options is not None:
         contents = {"bytes_contents": [options.encode()]}
         message.inputs.add(name="explain_options", datatype="BYTES", shape=[1, 1], contents=contents)
-    prepared = prepare(bytearray(message.SerializeToString()), is_compressed=False, ticket=None)
-    assert prepared.decoding_bytes == [decoding_bytes(encoded) + added_mb * MB]
+    prepared = prepare(bytearray(message.SerializeToString()), is_compressed=False, new_ticket=lambda: None)
+    assert [part.decoding_bytes for part in prepared.parts] == [decoding_bytes(encoded) + added_mb * MB]
 
 
 @pytest.mark.parametrize(

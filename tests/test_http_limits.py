@@ -139,7 +139,7 @@ def test_both_ports_share_the_places_and_a_ranking_needs_only_one(server, http):
             wait_until(lambda: free_places(server) == 0)
             refused = http.post("/v1/score", data=AD)
         assert all(call.exception() for call in calls)
-    assert refusal(refused) == "503 unavailable: the server already holds all the requests that it can; try again"
+    assert refusal(refused) == "503 unavailable: the server already holds all the ads that it can; try again"
     assert refused.headers["Retry-After"] == "1"
     assert metric(server, "adsight_overload_refusals_total") == refusals + 1
     assert [each["rank"] for each in ranking.result().json()] == [1, 1, 1]

@@ -53,17 +53,19 @@ class _Request:
 
 
 class ConcurrentScorer(ABC):
-    def __init__(self, steps: Sequence[RunStep], workers: int, batch_size: int = 1) -> None:
-        """Each of `workers` threads takes up to `batch_size` waiting ads through `steps`."""
+    def __init__(
+        self, steps: Sequence[RunStep], workers: int, batch_size: int = 1, in_flight: int | None = None
+    ) -> None:
+        """Each of `workers` threads takes up to `batch_size` waiting ads through `steps`, and all up to `in_flight`."""
 
         def score_batch(requests: list[_Request]) -> list[Result | Failure]:
             outcomes = run_steps(steps, [attempt(request.inputs) for request in requests])
             return [*map(_Request.answer, requests, outcomes)]
 
-        self._batcher = Batcher(score_batch, batch_size, workers)
+        self._batcher = Batcher(score_batch, batch_size, workers, in_flight, lambda request: request.ad.awaits_download)
         self._process = os.getpid()
         # Enough that one slow ad does not idle the other workers; files are read only when their turn comes.
-        self.look_ahead = max(4 * workers, (workers + 1) * batch_size)
+        self.look_ahead = 4 * in_flight if in_flight else max(4 * workers, (workers + 1) * batch_size)
 
     @property
     @abstractmethod

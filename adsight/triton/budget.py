@@ -33,6 +33,11 @@ class Budget:
             self._free -= amount
         holder.callback(self._give_back, amount)
 
+    def overdraw(self, amount: int, holder: ExitStack) -> None:
+        """Takes it whether or not it is free. Other claims then find no room until the debt is paid."""
+        self._free -= amount
+        holder.callback(self._give_back, amount)
+
     async def _wait_for(self, amount: int) -> None:
         if len(self._waiting) >= MAX_WAITING:
             raise self._overload()

@@ -11,6 +11,7 @@ import functools
 import itertools
 import logging
 import threading
+import time
 import traceback
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,21 +20,19 @@ from typing import Any, Protocol, TypeVar
 
 import grpc
 from grpc import StatusCode
-from tritonclient.grpc import InferResult
-from tritonclient.grpc.service_pb2 import ModelInferResponse, ModelReadyRequest, ModelReadyResponse
+from tritonclient.grpc.service_pb2 import ModelReadyRequest, ModelReadyResponse
 
-from adsight.ensemble import ENSEMBLE_NAME, IMAGE, Tensors
+from adsight.ensemble import ENSEMBLE_NAME, IMAGE, MAX_REQUEST_ADS, Tensors
 from adsight.errors import ErrorCode
 from adsight.triton.admission import Admission
-from adsight.triton.payload import MAX_INLINE_BYTES, Prepared, prepare_inputs
+from adsight.triton.messages import SERVICE, joined_answers, outputs_of
+from adsight.triton.payload import MAX_INLINE_BYTES, Part, Prepared, prepare_inputs
 from adsight.triton.progress import Progress
-from adsight.triton.repository import MAX_QUEUE
 from adsight.triton.spool import Ticket
 from adsight.triton.status import StatusError
 
 DRAIN_S = 10
 STUCK_S = 300
-SERVICE = "/inference.GRPCInferenceService/"
 
 _REQUEST_FAULTS = (StatusCode.INVALID_ARGUMENT, StatusCode.NOT_FOUND)
 _CHANNEL_OPTIONS = [
@@ -61,6 +60,8 @@ class Gate:
     def __init__(self, triton_address: str, spool: Path | None, admission: Admission) -> None:
         """A Triton that adsight did not start has no spool."""
         self.overload_refusals = 0
+        self.queued_s = 0.0
+        """How long calls have waited for their turn in Triton, in all."""
         self.progress = Progress()
         self.admission, self._spool = admission, spool
         self._ports: list[Port] = []
@@ -68,7 +69,7 @@ class Gate:
         self._triton = grpc.insecure_channel(triton_address, _CHANNEL_OPTIONS)
         self._stub = functools.cache(self._triton.unary_unary)
         # Apart, so that health checks are answered however much work there is.
-        self._parsers, self._workers, self._askers = map(ThreadPoolExecutor, (2, MAX_QUEUE, 4))
+        self._parsers, self._workers, self._askers = map(ThreadPoolExecutor, (2, admission.places + MAX_REQUEST_ADS, 4))
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="adsight-gate", daemon=True)
         self._thread.start()
@@ -117,21 +118,43 @@ class Gate:
         return await _to_its_end(self._loop.run_in_executor(self._workers, work))
 
     async def infer(self, request: Prepared, holder: contextlib.ExitStack, is_streamed: bool) -> bytes:
-        await self.admission.make_room_to_decode(request.decoding_bytes, holder, is_streamed)
-        with self.progress.waiting():
-            answer = self._loop.run_in_executor(self._workers, self._forward, SERVICE + "ModelInfer", request.message)
-            return await _to_its_end(answer, request.ticket.abandon if request.ticket else None)
+        """The request has one place."""
+        await self.admission.count_further_ads(request.ad_count - 1, holder, is_streamed)
+        if len(request.parts) == 1:
+            return await self._infer_part(request, request.parts[0], wait=is_streamed)
+        try:
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(self._infer_part(request, part, wait=True)) for part in request.parts]
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        return joined_answers([task.result() for task in tasks])
 
     async def score(self, inputs: Tensors, output_names: Sequence[str], is_streamed: bool) -> Tensors:
         """One ad, which has a place. Raises `ScoringError` or `OverloadError`."""
         try:
             with freeing_frames(), contextlib.ExitStack() as holder:
-                work = functools.partial(prepare_inputs, inputs, output_names, self.ticket(holder))
+                work = functools.partial(prepare_inputs, inputs, output_names, functools.partial(self.ticket, holder))
                 request = await self.parse(work, len(inputs[IMAGE.name].item()) > MAX_INLINE_BYTES)
-                answer = InferResult(ModelInferResponse.FromString(await self.infer(request, holder, is_streamed)))
+                return outputs_of(await self.infer(request, holder, is_streamed))
         except StatusError as error:
             raise error.coded() from None
-        return {name: answer.as_numpy(name) for name in output_names}
+
+    async def _infer_part(self, request: Prepared, part: Part, wait: bool) -> bytes:
+        with contextlib.ExitStack() as holder:
+            try:
+                await self.admission.make_room_to_decode(part.decoding_bytes, holder, wait)
+            except StatusError as error:
+                if not request.fail_alone:
+                    raise
+                part = part.refused(error.coded().message)
+            arrived = time.monotonic()
+            async with self.admission.turns[request.explains]:
+                self.queued_s += time.monotonic() - arrived
+                with self.progress.waiting():
+                    call = self._loop.run_in_executor(
+                        self._workers, self._forward, SERVICE + "ModelInfer", part.message
+                    )
+                    return await _to_its_end(call, part.ticket.abandon if part.ticket else None)
 
     def _forward(self, method: str, request: bytes) -> bytes:
         try:

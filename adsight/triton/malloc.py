@@ -12,6 +12,15 @@ ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(_MMAP_THRESHOLD), "MALLOC_TRIM_THRE
 
 def return_large_blocks() -> None:
     """For this process."""
+    _set(_M_MMAP_THRESHOLD, _MMAP_THRESHOLD)
+    _set(_M_TRIM_THRESHOLD, _TRIM_THRESHOLD)
+
+
+def keep_files_off_the_heap() -> None:
+    """For a client, whose threads' heaps would otherwise creep up through a long job."""
+    _set(_M_MMAP_THRESHOLD, 64 * 2**10)
+
+
+def _set(parameter: int, value: int) -> None:
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _MMAP_THRESHOLD)
-        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, _TRIM_THRESHOLD)
+        ctypes.CDLL(None).mallopt(parameter, value)

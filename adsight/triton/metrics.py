@@ -21,7 +21,7 @@ class StepMetrics:
     def __init__(self, step: Step, model_id: str) -> None:
         family = backend.MetricFamily
         batches = family("adsight_batch_size", "Ads that a step ran at once", family.HISTOGRAM)
-        errors = family("adsight_errors_total", "Requests that a step refused, by code", family.COUNTER)
+        errors = family("adsight_errors_total", "Ads that a step refused, by code", family.COUNTER)
         scores = family("adsight_score", "Scores given", family.HISTOGRAM)
 
         self._batch_size = batches.Metric({"step": step.name}, buckets=[1, 2, 4, 8])

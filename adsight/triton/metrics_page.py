@@ -1,4 +1,4 @@
-"""The Prometheus page of `adsight serve`: Triton's own, plus the refusals that Triton never sees."""
+"""The Prometheus page of `adsight serve`: Triton's own, plus the refusals and the waiting that Triton never sees."""
 
 import threading
 from contextlib import closing
@@ -14,6 +14,9 @@ _REFUSALS = """\
 # TYPE adsight_overload_refusals_total counter
 adsight_overload_refusals_total {}
 """
+# The gate's queue is listed as a step's would be, so that a sum over the steps is an ad's whole wait.
+_QUEUE_TYPE = "# TYPE nv_inference_queue_duration_us counter\n"
+_GATE_QUEUE = 'nv_inference_queue_duration_us{{model="gate",version="1"}} {:.0f}\n'
 
 
 class MetricsPage:
@@ -24,11 +27,12 @@ class MetricsPage:
             def do_GET(self) -> None:
                 with closing(HTTPConnection(LOOPBACK, triton_port, timeout=self.timeout)) as triton:
                     triton.request("GET", "/metrics")
-                    page = triton.getresponse().read() + _REFUSALS.format(gate.overload_refusals).encode()
+                    page = triton.getresponse().read().decode() + _REFUSALS.format(gate.overload_refusals)
+                page = page.replace(_QUEUE_TYPE, _QUEUE_TYPE + _GATE_QUEUE.format(1e6 * gate.queued_s))
                 self.send_response(HTTPStatus.OK)
                 self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
                 self.end_headers()
-                self.wfile.write(page)
+                self.wfile.write(page.encode())
 
             def log_message(self, *_: object) -> None:
                 """A line for every scrape would bury the server's warnings."""

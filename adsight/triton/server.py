@@ -24,7 +24,7 @@ class Server(AbstractContextManager["Server"]):
     def __init__(
         self, settings: Settings = Settings(), listener: Listener = Listener(), decode_mb: int | None = None
     ) -> None:
-        admission = Admission(settings.thread_count, decode_mb)
+        admission = Admission(settings.thread_count, decode_mb, on_cpu=not settings.runs_batches)
         installation = find_installation()
         require_runtime(settings)
         self.model_id = open_bundle(settings.model).id

@@ -12,7 +12,8 @@ from tritonclient.grpc.service_pb2 import ModelInferResponse, ModelStreamInferRe
 
 from adsight.triton.budget import OverloadError
 from adsight.triton.callers import CALL_BYTES, UPLOAD_STEP_BYTES
-from adsight.triton.gate import SERVICE, Gate
+from adsight.triton.gate import Gate
+from adsight.triton.messages import SERVICE
 from adsight.triton.payload import MAX_INLINE_BYTES, MAX_REQUEST_BYTES, PARSING_COPIES, inflated, prepare, too_long
 from adsight.triton.status import StatusError
 from adsight.triton.transport import Call
@@ -138,7 +139,7 @@ class InferenceService:
         self, received: _Received, holder: ExitStack, is_streamed: bool, reply: ModelInferResponse | None = None
     ) -> bytes:
         """`reply` is given the request's id, by which a stream's caller tells whose error it reads."""
-        work = functools.partial(prepare, received.message, received.is_compressed, self._gate.ticket(holder))
+        work = functools.partial(prepare, received.message, received.is_compressed, lambda: self._gate.ticket(holder))
         with ExitStack() as parsing:
             await self._admission.make_room_in_the_gate(received.parsing_bytes, parsing)
             request = await self._gate.parse(work, is_large=received.parsing_bytes > 0)

@@ -4,10 +4,9 @@ Triton copies a tensor five times, into shared memory that it never gives back, 
 And since a cancellation can crash Triton, a mark here says that a request's caller has left.
 """
 
-import json
 import os
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 SPOOL_VARIABLE = "ADSIGHT_SPOOL"
 TICKET = "adsight_ticket"
@@ -23,10 +22,10 @@ class Ticket:
         self._written: list[Path] = []
 
     @classmethod
-    def of_request(cls, parameters: str) -> Self | None:
+    def of_request(cls, parameters: dict[str, Any]) -> Self | None:
         """For a step. Without a gate there is no spool, whatever a caller's parameters say."""
         folder = os.environ.get(SPOOL_VARIABLE)
-        number = json.loads(parameters or "{}").get(TICKET) if folder else None
+        number = parameters.get(TICKET) if folder else None
         return cls(folder, int(number)) if folder and number else None
 
     def put_image(self, row: int, encoded: bytes) -> None:

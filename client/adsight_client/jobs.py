@@ -1,9 +1,7 @@
 """What `score`, `rank` and `report` share: which ads, where they are scored, and how they are explained."""
 
 import argparse
-import ctypes
 import functools
-import platform
 import sys
 import warnings
 from collections.abc import Iterator
@@ -14,12 +12,14 @@ from pathlib import Path
 from tqdm import tqdm
 
 from adsight import Ad, AdsightError, Brief, Explain, Failure, Result, Scorer
+from adsight.ads import ONE_PIXEL_GIF
 from adsight.explain.options import SALIENCY_SOURCES
 from adsight.images.sources import ImageFinder
 from adsight.scorer.base import ConcurrentScorer
 from adsight.system.command_line import add_settings_options, chosen_settings
+from adsight.triton import malloc
 from adsight.vocabulary import KINDS
-from adsight_client.client import DEFAULT_IN_FLIGHT, DEFAULT_TIMEOUT_S, ONE_PIXEL_GIF, Client, Tls
+from adsight_client.client import DEFAULT_IN_FLIGHT, DEFAULT_TIMEOUT_S, Client, Tls
 from adsight_client.inputs import count_ads, list_ads, unpacked, with_left_out
 from adsight_client.manifests import Manifests
 from adsight_client.resuming import ScoredWith
@@ -163,16 +163,9 @@ def _open_scorer(arguments: argparse.Namespace) -> ConcurrentScorer:
         return Scorer(**settings)
     if settings:
         raise AdsightError(f"--{next(iter(settings))} has no effect with --server; give it to `adsight serve`")
-    _keep_file_buffers_off_the_heap()
+    malloc.keep_files_off_the_heap()
     tls = Tls(arguments.tls_ca, arguments.tls_cert, arguments.tls_key)
     secure = arguments.tls or tls != Tls()
     return Client(
         arguments.server, in_flight=arguments.in_flight, timeout_s=arguments.timeout, tls=tls if secure else None
     )
-
-
-def _keep_file_buffers_off_the_heap() -> None:
-    """Left to adapt, glibc puts them in each thread's heap, which then creeps up through a long job."""
-    if platform.libc_ver()[0] == "glibc":
-        mmap_threshold = -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 64 * 1024)

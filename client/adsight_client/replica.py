@@ -1,22 +1,21 @@
 """One gRPC call to one address, with whatever goes wrong turned into an error code."""
 
 import re
+import socket
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
-from grpc import StatusCode
-from tritonclient import grpc as triton
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+import grpc
 
-from adsight.ensemble import ENSEMBLE_NAME, Tensors
-from adsight.errors import AdsightError
+from adsight.ensemble import FAIL_ALONE, Tensors, status_name
+from adsight.errors import AdsightError, ErrorCode, ScoringError
+from adsight.triton.messages import SERVICE, outputs_of, request_of
 from adsight.triton.status import StatusError
 from adsight_client.tls import Tls
 
 _CHANNEL_OPTIONS = [
-    # Naming any option drops tritonclient's own limits.
-    ("grpc.max_send_message_length", triton.MAX_GRPC_MESSAGE_SIZE),
-    ("grpc.max_receive_message_length", triton.MAX_GRPC_MESSAGE_SIZE),
+    ("grpc.max_receive_message_length", -1),
     ("grpc.lb_policy_name", "round_robin"),
     # gRPC's defaults would leave a restarted replica unused for up to two minutes.
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -25,12 +24,6 @@ _CHANNEL_OPTIONS = [
     # Otherwise `https_proxy` would route ads through a web proxy, even those for loopback.
     ("grpc.enable_http_proxy", 0),
 ]
-_STATUSES = {str(status): status for status in StatusCode}
-
-
-class _Triton(triton.InferenceServerClient):
-    def __del__(self) -> None:
-        """Its own prints a traceback if gRPC has gone first at exit. A channel frees itself."""
 
 
 class Replica:
@@ -40,22 +33,33 @@ class Replica:
         if tls and bool(tls.cert) != bool(tls.key):
             raise AdsightError("a client certificate needs both its certificate file and its key file")
         self._address = address
-        files = {"root_certificates": tls.ca, "certificate_chain": tls.cert, "private_key": tls.key} if tls else {}
-        self._triton = _Triton(address, ssl=bool(tls), channel_args=_CHANNEL_OPTIONS, **files)
+        if tls:
+            ca, key, cert = (Path(file).read_bytes() if file else None for file in (tls.ca, tls.key, tls.cert))
+            self._channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(ca, key, cert), _CHANNEL_OPTIONS)
+        else:
+            self._channel = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+        self._call = self._channel.unary_unary(SERVICE + "ModelInfer")
+
+    def count_hosts(self) -> int:
+        """How many servers share the name now. They listen on IPv4."""
+        try:
+            return len(socket.gethostbyname_ex(self._address.rpartition(":")[0])[2]) or 1
+        except (OSError, UnicodeError):
+            return 1
 
     def infer(self, inputs: Tensors, output_names: Sequence[str], deadline: float) -> Tensors:
         """`deadline` is on the clock of `time.monotonic`."""
-        sent = [
-            triton.InferInput(name, values.shape, np_to_triton_dtype(values.dtype)).set_data_from_numpy(values)
-            for name, values in inputs.items()
-        ]
-        wanted = [triton.InferRequestedOutput(name) for name in output_names]
+        request = request_of(inputs, output_names)
+        if status_name(output_names) in output_names:  # For a Triton with no gate.
+            request.parameters[FAIL_ALONE].bool_param = True
         try:
-            answer = self._triton.infer(ENSEMBLE_NAME, sent, outputs=wanted, client_timeout=deadline - time.monotonic())
-        except InferenceServerException as error:
-            status = _STATUSES.get(error.status(), StatusCode.UNKNOWN)
-            raise StatusError(status, error.message()).coded(f"{self._address}: ") from None
-        return {name: answer.as_numpy(name) for name in output_names}
+            return outputs_of(self._call(request.SerializeToString(), timeout=deadline - time.monotonic()))
+        except grpc.RpcError as error:
+            code, details = error.code(), error.details() or ""
+        if re.match(r"(\[.*?\] )?unexpected inference output", details):
+            # As in a rollout, where another replica can score the ads.
+            raise ScoringError(ErrorCode.UNAVAILABLE, f"{self._address} runs an older adsight; upgrade it")
+        raise StatusError(code, details).coded(f"{self._address}: ")
 
     def close(self) -> None:
-        self._triton.close()
+        self._channel.close()

@@ -7,22 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from adsight.bundle import open_bundle
-from adsight.ensemble import GPU_BATCHES, GRAPH_STEPS, Step, Tensors, describe_steps
+from adsight.ensemble import GPU_BATCHES, GRAPH_STEPS, Step, Tensors, served_steps
 from adsight.settings import Settings
-from adsight.triton.repository import step_config, write_config, write_ensemble, write_python_model
+from adsight.triton.repository import MAX_BATCH, step_config, write_config, write_ensemble, write_python_model
 from adsight_export.engines import plan_path
 from adsight_export.probes import probe_tensors
 
-# About a quarter of a second of work at 2,000 ads a second.
-MAX_QUEUE = 8 * GPU_BATCHES[-1]
 CORES_PER_EXPLAINER = 4
 
 
 def write_gpu_repository(folder: Path, settings: Settings, engines: Path) -> None:
     bundle, cores = open_bundle(settings.model), settings.thread_count
-    steps, sample = describe_steps(bundle.shapes), probe_tensors(bundle)[0]
+    steps, sample = served_steps(bundle.shapes), probe_tensors(bundle)[0]
     for step in steps:
-        config = step_config(step, MAX_QUEUE)
+        config = step_config(step, MAX_BATCH)
         if step.name in GRAPH_STEPS:
             version = write_config(folder, config | _engine_config(step))
             shutil.copyfile(plan_path(engines, step), version / "model.plan")
@@ -31,7 +29,7 @@ def write_gpu_repository(folder: Path, settings: Settings, engines: Path) -> Non
             # Threads would queue for one interpreter's lock, so each core gets a process.
             instances = cores if step.name == "preprocess" else max(1, cores // CORES_PER_EXPLAINER)
             write_python_model(folder, config, dataclasses.replace(settings, threads=1), instances)
-    write_ensemble(folder, steps)
+    write_ensemble(folder, steps, MAX_BATCH)
 
 
 def _engine_config(step: Step) -> dict[str, Any]:

@@ -67,5 +67,5 @@ async def _shared_inputs(gate: Gate, job: Job) -> Tensors:
     if not (job.explain and job.explain.brief and isinstance(logo := job.explain.brief.logo, bytes)):
         return work()
     with ExitStack() as holder:
-        await gate.admission.make_room_to_decode([decoding_bytes(logo)], holder, is_streamed=False)
+        await gate.admission.make_room_to_decode(decoding_bytes(logo), holder, wait=False)
         return await gate.in_thread(work)

@@ -5,3 +5,4 @@ from adsight.triton.backend import StepModel
 
 class TritonPythonModel(StepModel):
     settings = Settings(model='compact', runtime='openvino', precision='int8', threads=None, placements=None)
+    behind_gate = False
