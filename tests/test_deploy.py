@@ -10,6 +10,8 @@ import yaml
 from kubernetes_validate import validate
 
 from adsight.triton.callers import CONNECTION_AGE_S
+from adsight.triton.gate import DRAIN_S
+from adsight.triton.guardian import GRACE_S
 from adsight.triton.installation import find_installation
 from adsight.triton.listener import Listener
 from adsight_client import serve_command
@@ -40,11 +42,8 @@ def test_the_service_is_headless_and_a_pod_outlasts_its_drain():
     pod = OBJECTS["Deployment"]["spec"]["template"]["spec"]
     assert OBJECTS["Service"]["spec"]["clusterIP"] == "None"
     assert pod["securityContext"]["runAsNonRoot"]
-    script = (DEPLOY / "serve-gpu.sh").read_text()
-    age_ms, exit_s = (int(re.search(rf"{flag}=(\d+)", script)[1]) for flag in ("connection-age", "exit-timeout-secs"))
     drain_s = int(pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][1])
-    assert age_ms == 1000 * CONNECTION_AGE_S
-    assert age_ms / 1000 < drain_s < pod["terminationGracePeriodSeconds"] - exit_s
+    assert CONNECTION_AGE_S < drain_s < pod["terminationGracePeriodSeconds"] - DRAIN_S - GRACE_S
 
 
 def test_the_pod_has_room_for_the_servers_bound():
@@ -52,14 +51,6 @@ def test_the_pod_has_room_for_the_servers_bound():
     limits = container["resources"]["limits"]
     assert limits["cpu"] == "2"
     assert 1024 * float(limits["memory"].removesuffix("Gi")) > BOUND_WITH_HTTP_MB
-
-
-def test_triton_knows_every_flag_of_the_gpu_image():
-    installation = find_installation()
-    usage = run(installation.server, "--help", env=installation.environment()).stderr
-    flags = re.findall(r"^ +(--[\w-]+)", (DEPLOY / "serve-gpu.sh").read_text(), re.MULTILINE)
-    assert len(flags) > 5
-    assert [flag for flag in flags if f"{flag} " not in usage and f"{flag}\n" not in usage] == []
 
 
 def test_the_probe_passes_only_while_ads_are_scored(server):
@@ -75,8 +66,8 @@ def test_both_images_serve_http_on_the_port_that_is_published_and_under_compose_
     serve_command.define(parser := argparse.ArgumentParser())
     services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
     entrypoint = json.loads(re.search("ENTRYPOINT (.*)", (DEPLOY / "cpu.Dockerfile").read_text())[1])
-    line = re.search(r"^adsight serve (.*) &$", (DEPLOY / "serve-gpu.sh").read_text(), re.MULTILINE)[1]
-    on_gpu = run("/bin/sh", "-uc", f"echo {line}", env=services["gpu"]["environment"]).stdout.split()
+    line = re.search(r"\nexec adsight serve (.*)", (DEPLOY / "serve-gpu.sh").read_text(), re.DOTALL)[1]
+    on_gpu = run("/bin/sh", "-uc", f"models=m; echo {line}", env=services["gpu"]["environment"]).stdout.split()
     for arguments in map(parser.parse_args, (entrypoint[2:] + services["cpu"]["command"], on_gpu)):
         assert (arguments.host, arguments.http_name) == ("0.0.0.0", ["localhost"])
         port = arguments.http_port

@@ -135,16 +135,18 @@ def engines(tmp_path_factory):
 @pytest.mark.full
 def test_the_gpu_repository_has_the_same_ensemble_and_no_python_between_engines(engines, tmp_path):
     write_gpu_repository(tmp_path, Settings(threads=6), engines)
-    assert config_in(tmp_path / "adsight") == config_in(ROOT / "model_repository/adsight")
+    on_gpu, on_cpu = (config_in(folder / "adsight") for folder in (tmp_path, ROOT / "model_repository"))
+    on_gpu.max_batch_size = on_cpu.max_batch_size
+    assert on_gpu == on_cpu
     assert config_in(tmp_path / "preprocess").instance_group[0].count == 6
     for step in STEPS:
         config = config_in(tmp_path / step.name)
         assert (config.platform, config.instance_group[0].kind) == ("tensorrt_plan", ModelInstanceGroup.KIND_GPU)
         assert (tmp_path / step.name / "1/model.plan").read_bytes() == plan_path(engines, step).read_bytes()
-        assert config.dynamic_batching.default_queue_policy.max_queue_size > 0
-        specs = config.optimization.cuda.graph_spec
-        served = [size for each in specs for size in range(each.graph_lower_bound.batch_size, each.batch_size + 1)]
-        assert served == [*range(1, config.max_batch_size + 1)] == [*range(1, GPU_BATCHES[-1] + 1)]
+        assert config.HasField("dynamic_batching")
+        assert not config.dynamic_batching.default_queue_policy.max_queue_size
+        assert not config.optimization.cuda.graphs
+        assert config.max_batch_size == GPU_BATCHES[-1]
 
 
 @pytest.mark.full

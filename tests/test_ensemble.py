@@ -131,15 +131,15 @@ def test_the_control_apis_are_closed(stub, call, message):
         getattr(stub, call)(message)
 
 
-def test_metrics_count_scores_errors_batches_and_latency(server, client):
+def test_metrics_count_scores_errors_batches_and_latency(server, client, stub):
     growth = {
-        r'adsight_errors_total{code="unreadable_image",step="preprocess"}': 1,
+        r'adsight_errors_total{code="unreadable_image",step="preprocess"}': 2,
         r'adsight_score_count{.*score="memory"}': 2,
-        r'adsight_batch_size_sum{step="detector"}': 2,
+        r'adsight_batch_size_sum{step="detector"}': 3,
     }
     before = {pattern: metric(server, pattern) for pattern in growth}
-    for image in (RECTANGLE, b"broken", RECTANGLE):
-        client.score_many([image])
+    client.score_many([b"broken"])
+    stub.ModelInfer(request(RECTANGLE.read_bytes(), b"broken", RECTANGLE.read_bytes(), outputs=["memory", "status"]))
     assert {pattern: metric(server, pattern) - before[pattern] for pattern in growth} == growth
     assert metric(server, r'nv_inference_request_summary_us{model="adsight".*quantile="0.99"}') > 0
 

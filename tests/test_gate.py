@@ -4,7 +4,6 @@ import asyncio
 import base64
 import contextlib
 import functools
-import io
 import itertools
 import json
 import re
@@ -344,7 +343,7 @@ def test_reading_text_and_a_logo_are_counted_when_the_explain_step_will_run(outp
     if options is not None:
         contents = {"bytes_contents": [options.encode()]}
         message.inputs.add(name="explain_options", datatype="BYTES", shape=[1, 1], contents=contents)
-    prepared = prepare(bytearray(message.SerializeToString()), is_compressed=False, new_ticket=lambda: None)
+    prepared = prepare(bytearray(message.SerializeToString()), is_compressed=False, new_ticket=lambda: None, part_ads=1)
     assert [part.decoding_bytes for part in prepared.parts] == [decoding_bytes(encoded) + added_mb * MB]
 
 
@@ -413,7 +412,12 @@ def test_full_shared_memory_is_named(capfd):
 
 
 def test_a_full_temporary_folder_is_named(small_server, caplog, monkeypatch):
-    monkeypatch.setattr(Path, "write_bytes", lambda _, contents: io.FileIO("/dev/full", "w").write(contents))
+    opener = Path.open
+    monkeypatch.setattr(
+        Path,
+        "open",
+        lambda path, mode="r", **options: opener(Path("/dev/full") if mode == "wb" else path, mode, **options),
+    )
     with Client(small_server.address, retries=0) as client:
         (failure,) = client.score_many([padded(2)])
     assert failure.code == "unavailable"

@@ -164,7 +164,7 @@ def test_a_ranking_is_refused_whole_if_the_server_cannot_take_one_of_its_ads(htt
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(payload.Ticket, "put_image", full_disk)
+    monkeypatch.setattr(payload.Ticket, "put_images", full_disk)
     response = http.post("/v1/rank?ocr=0", files=[("image", ("a", AD)), ("image", ("b", padded(2)))])
     assert re.match("503 unavailable: .* No space left", refusal(response))
 

@@ -88,10 +88,9 @@ class StepModel:
         inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
         if self._answers_later:  # They lie in shared memory, which is lent only until `execute` returns.
             inputs = {name: values.copy() for name, values in inputs.items()}
-        if ticket and IMAGE.name in inputs:
-            files = [[encoded or ticket.image(row)] for row, (encoded,) in enumerate(inputs[IMAGE.name])]
-            inputs[IMAGE.name] = np.array(files, object)
         count = len(inputs[self._step.inputs[0].name])
+        if ticket and IMAGE.name in inputs and (files := ticket.images(count)):
+            inputs[IMAGE.name] = np.array(files, object)[:, None]
         return _Request([rows.unpacked(one_ad(inputs, row), fail_alone) for row in range(count)], fail_alone)
 
     def _start(self, request: _Request, sender: Any) -> None:
@@ -127,7 +126,7 @@ class StepModel:
         # An answer that does not fit cannot be followed by an error, and its request would hang.
         if self._answers_later and shutil.disk_usage("/dev/shm").free < sum(each.nbytes for each in outputs.values()):
             return _error_response("the shared memory pool cannot grow", "UNAVAILABLE")
-        self._metrics.count_scores(outputs)
+        self._metrics.count_scores(outcomes)
         return backend.InferenceResponse([backend.Tensor(name, values) for name, values in outputs.items()])
 
     @functools.cached_property

@@ -57,8 +57,9 @@ class Port(Protocol):
 class Gate:
     """Its ports, and its coroutines, run on one loop in a thread of its own."""
 
-    def __init__(self, triton_address: str, spool: Path | None, admission: Admission) -> None:
-        """A Triton that adsight did not start has no spool."""
+    def __init__(self, triton_address: str, spool: Path | None, admission: Admission, part_ads: int = 1) -> None:
+        """A Triton that adsight did not start has no spool. `part_ads` is the most that one call to it may hold."""
+        self.part_ads = part_ads
         self.overload_refusals = 0
         self.queued_s = 0.0
         """How long calls have waited for their turn in Triton, in all."""

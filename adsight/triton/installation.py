@@ -54,10 +54,12 @@ class Installation:
                 f"Triton needs {', '.join(name.strip('`') for name in missing)}, which this system lacks"
             )
 
-    def lay_out_backends(self, folder: Path) -> None:
+    def flags(self, scratch: Path) -> list[str]:
         """The wheel keeps the stubs apart from the backend; Triton wants them in one folder."""
+        folder = scratch / "backends"
         shutil.copytree(self.root / "backends/python", folder / "python", ignore=shutil.ignore_patterns("__pycache__"))
         shutil.copy(self.stub, folder / "python")
+        return [f"--backend-directory={folder}", "--pinned-memory-pool-byte-size=0", "--allow-gpu-metrics=false"]
 
 
 def find_installation() -> Installation:

@@ -1,10 +1,13 @@
 """What adsight adds to Triton's Prometheus metrics: batch sizes, errors by code and score distributions."""
 
+import math
+
 import numpy as np
 import triton_python_backend_utils as backend
 
-from adsight.ensemble import Step, Tensors
+from adsight.ensemble import Step
 from adsight.errors import ErrorCode
+from adsight.steps.base import Outcome
 from adsight.vocabulary import SCORE_RANGES
 
 SCORE_BUCKETS = 20
@@ -38,10 +41,12 @@ class StepMetrics:
     def count_error(self, code: ErrorCode) -> None:
         self._errors[code].increment(1)
 
-    def count_scores(self, outputs: Tensors) -> None:
+    def count_scores(self, outcomes: list[Outcome]) -> None:
+        """Not those of a single pixel, which stands in for a failed ad or probes the server."""
         for name, histogram in self._scores.items():
-            for value in outputs[name][np.isfinite(outputs[name])].tolist():
-                histogram.observe(value)
+            for ad in outcomes:
+                if isinstance(ad, dict) and ad["frame"][0, 4:].max() > 1 and math.isfinite(score := ad[name].item()):
+                    histogram.observe(score)
 
 
 def _bucket_bounds(score: str) -> list[float]:

@@ -19,7 +19,6 @@ from adsight.ensemble import EXPLAIN_STATUS, FAIL_ALONE, IMAGE, MAX_REQUEST_ADS,
 from adsight.errors import ErrorCode
 from adsight.triton.footprint import decoding_bytes, logo_bytes
 from adsight.triton.messages import add_inputs, inputs_of, raw_elements, request_of
-from adsight.triton.repository import MAX_BATCH
 from adsight.triton.spool import TICKET, Ticket
 from adsight.triton.status import StatusError, refusal
 
@@ -75,7 +74,7 @@ def inflated(compressed: bytearray, limit: int) -> bytes | None:
     return message if len(message) <= limit else None
 
 
-def prepare(received: bytearray, is_compressed: bool, new_ticket: NewTicket) -> Prepared:
+def prepare(received: bytearray, is_compressed: bool, new_ticket: NewTicket, part_ads: int) -> Prepared:
     """Empties `received`, so that a large file is not kept in memory while it waits."""
     message = inflated(received, MAX_REQUEST_BYTES) if is_compressed else received
     if message is None:
@@ -89,16 +88,16 @@ def prepare(received: bytearray, is_compressed: bool, new_ticket: NewTicket) -> 
 
     images = _elements(request, IMAGE.name)
     _put_images(request, [b""] * len(images))
-    return _prepared(request, images, new_ticket)
+    return _prepared(request, images, new_ticket, part_ads)
 
 
 def prepare_inputs(inputs: Tensors, output_names: Sequence[str], new_ticket: NewTicket) -> Prepared:
     """The request for one ad. A large file is never copied into it."""
     request = request_of(inputs | {IMAGE.name: np.array([[b""]], object)}, output_names)
-    return _prepared(request, [inputs[IMAGE.name].item()], new_ticket)
+    return _prepared(request, [inputs[IMAGE.name].item()], new_ticket, part_ads=1)
 
 
-def _prepared(request: ModelInferRequest, images: list[bytes], new_ticket: NewTicket) -> Prepared:
+def _prepared(request: ModelInferRequest, images: list[bytes], new_ticket: NewTicket, part_ads: int) -> Prepared:
     """`request` has an empty element in place of each of its images."""
     if (length := request.ByteSize()) > MAX_INLINE_BYTES:
         reason = f"the inputs besides a BYTES image are over the limit of {MAX_INLINE_BYTES >> 20} MB"
@@ -114,7 +113,7 @@ def _prepared(request: ModelInferRequest, images: list[bytes], new_ticket: NewTi
     # Options cost nothing unless the explain step runs, and then it reads the text unless they say otherwise.
     options = _elements(request, "explain_options") + [b""] * len(images) if explains else []
     costs = [*(map(_explaining_bytes, images, options) if explains else map(decoding_bytes, images))]
-    spans, parts = _spans(costs), []
+    spans, parts = _spans(costs, part_ads), []
     for part, span in zip(_split(request, spans) if len(spans) > 1 else [request], spans, strict=True):
         if ticket := new_ticket():
             part.parameters[TICKET].int64_param = ticket.number
@@ -126,10 +125,10 @@ def _prepared(request: ModelInferRequest, images: list[bytes], new_ticket: NewTi
     return Prepared(parts, request.id, len(images), explains, fail_alone)
 
 
-def _spans(costs: list[int]) -> list[slice]:
+def _spans(costs: list[int], part_ads: int) -> list[slice]:
     starts = [0]
     for row in range(1, len(costs)):
-        if row - starts[-1] == MAX_BATCH or max(costs[row - 1 : row + 1]) > ORDINARY_DECODING_BYTES:
+        if row - starts[-1] == part_ads or max(costs[row - 1 : row + 1]) > ORDINARY_DECODING_BYTES:
             starts.append(row)
     return [*itertools.starmap(slice, itertools.pairwise([*starts, len(costs)]))]
 
@@ -189,8 +188,7 @@ def _put_images(request: ModelInferRequest, images: list[bytes]) -> None:
 
 def _spool(images: list[bytes], ticket: Ticket) -> None:
     try:
-        for row, image in enumerate(images):
-            ticket.put_image(row, image)
+        ticket.put_images(images)
     except OSError as error:
         log.error("cannot keep a large file in the temporary folder (TMPDIR): %s", error)
         reason = f"the server cannot keep a large file in its temporary folder: {error.strerror}"

@@ -13,13 +13,12 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
 
 import psutil
 
 from adsight.errors import AdsightError
 from adsight.triton import guardian, malloc
-from adsight.triton.installation import Installation
 from adsight.triton.listener import LOOPBACK
 from adsight.triton.spool import SPOOL_VARIABLE
 
@@ -31,8 +30,18 @@ _CHATTER = re.compile(r"I\d{4} |[+|]|\s*$|Signal \(15\)|.*pinned_memory_manager"
 log = logging.getLogger(__name__)
 
 
+class Launchable(Protocol):
+    @property
+    def server(self) -> Path: ...
+
+    def environment(self) -> dict[str, str]: ...
+
+    def flags(self, scratch: Path) -> list[str]:
+        """Its own. Whatever they need may be put in `scratch`."""
+
+
 class TritonProcess:
-    def __init__(self, installation: Installation, write_models: Callable[[Path], None]) -> None:
+    def __init__(self, installation: Launchable, write_models: Callable[[Path], None]) -> None:
         self._scratch = Path(tempfile.mkdtemp(prefix="adsight-"))
         # Triton always appends a port, which for a socket is just part of the file's name.
         self.address = f"unix:{self._scratch}/grpc:1"
@@ -47,11 +56,11 @@ class TritonProcess:
         self._guardian: subprocess.Popen[str] | None = None
         try:
             self.spool.mkdir()
-            installation.lay_out_backends(self._scratch / "backends")
+            command = [str(installation.server), *installation.flags(self._scratch), *self._flags()]
             write_models(self._scratch / "models")
             _share_import_path(self._scratch / "models")
             self._guardian = subprocess.Popen(
-                [sys.executable, "-I", guardian.__file__, str(self._scratch), str(installation.server), *self._flags()],
+                [sys.executable, "-I", guardian.__file__, str(self._scratch), *command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -86,10 +95,8 @@ class TritonProcess:
         socket_name, _, port = self.address.rpartition(":")
         return [
             f"--model-repository={self._scratch / 'models'}",
-            f"--backend-directory={self._scratch / 'backends'}",
             f"--backend-config=python,shm-region-prefix-name={self._scratch.name}_",
             "--disable-auto-complete-config",
-            "--pinned-memory-pool-byte-size=0",
             f"--exit-timeout-secs={guardian.GRACE_S // 2}",
             "--allow-http=false",
             f"--grpc-address={socket_name}",
@@ -97,7 +104,6 @@ class TritonProcess:
             f"--metrics-address={LOOPBACK}",
             f"--metrics-port={self.metrics_port}",
             "--metrics-config=summary_latencies=true",
-            "--allow-gpu-metrics=false",
         ]
 
     def _wait_until_ready(self, process: subprocess.Popen[str]) -> None:

@@ -12,14 +12,16 @@ from adsight.triton.gate import Gate
 from adsight.triton.installation import find_installation
 from adsight.triton.listener import Listener
 from adsight.triton.metrics_page import MetricsPage
-from adsight.triton.process import TritonProcess
-from adsight.triton.repository import write_repository
+from adsight.triton.process import Launchable, TritonProcess
+from adsight.triton.repository import MAX_BATCH, write_repository
 from adsight.triton.service import InferenceService
 from adsight.triton.transport import GrpcServer
 
 
 class Server(AbstractContextManager["Server"]):
     """`with Server() as server:` starts once `server.address` answers, and stops the server afterwards."""
+
+    part_ads = MAX_BATCH
 
     def __init__(
         self, settings: Settings = Settings(), listener: Listener = Listener(), decode_mb: int | None = None
@@ -28,13 +30,16 @@ class Server(AbstractContextManager["Server"]):
         installation = find_installation()
         require_runtime(settings)
         self.model_id = open_bundle(settings.model).id
+        self.start(installation, settings, listener, admission)
+
+    def start(self, triton: Launchable, settings: Settings, listener: Listener, admission: Admission) -> None:
         listener.checked()  # A taken port should be reported now, and not after the models have loaded.
         with ExitStack() as parts:
-            self.triton = TritonProcess(installation, lambda folder: self.write_models(folder, settings))
+            self.triton = TritonProcess(triton, lambda folder: self.write_models(folder, settings))
             parts.callback(self.triton.close)
             self.listener = listener.checked()
             self.address = self.listener.address
-            self.gate = gate = Gate(self.triton.address, self.triton.spool, admission)
+            self.gate = gate = Gate(self.triton.address, self.triton.spool, admission, self.part_ads)
             parts.callback(gate.close)
             gate.open(GrpcServer(self.listener, InferenceService(gate).handle, admission.holdings))
             parts.callback(MetricsPage(self.listener, self.triton.metrics_port, gate).close)

@@ -139,7 +139,9 @@ class InferenceService:
         self, received: _Received, holder: ExitStack, is_streamed: bool, reply: ModelInferResponse | None = None
     ) -> bytes:
         """`reply` is given the request's id, by which a stream's caller tells whose error it reads."""
-        work = functools.partial(prepare, received.message, received.is_compressed, lambda: self._gate.ticket(holder))
+        work = functools.partial(
+            prepare, received.message, received.is_compressed, lambda: self._gate.ticket(holder), self._gate.part_ads
+        )
         with ExitStack() as parsing:
             await self._admission.make_room_in_the_gate(received.parsing_bytes, parsing)
             request = await self._gate.parse(work, is_large=received.parsing_bytes > 0)

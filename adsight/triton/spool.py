@@ -28,16 +28,20 @@ class Ticket:
         number = parameters.get(TICKET) if folder else None
         return cls(folder, int(number)) if folder and number else None
 
-    def put_image(self, row: int, encoded: bytes) -> None:
-        self._write(str(row), encoded)
+    def put_images(self, images: list[bytes]) -> None:
+        """In one file, since making one costs as much as writing an ad."""
+        self._write("images", [part for image in images for part in (len(image).to_bytes(4), image)])
 
-    def image(self, row: int) -> bytes:
-        """Empty if none was put."""
-        path = Path(f"{self._stem}.{row}")
-        return path.read_bytes() if path.exists() else b""
+    def images(self, count: int) -> list[bytes] | None:
+        """None if none were put."""
+        try:
+            with open(f"{self._stem}.images", "rb") as file:
+                return [file.read(int.from_bytes(file.read(4))) for _ in range(count)]
+        except FileNotFoundError:
+            return None
 
     def abandon(self) -> None:
-        self._write("abandoned", b"")
+        self._write("abandoned", [])
 
     def is_abandoned(self) -> bool:
         return os.access(f"{self._stem}.abandoned", os.F_OK)
@@ -46,6 +50,7 @@ class Ticket:
         for path in self._written:
             path.unlink(missing_ok=True)
 
-    def _write(self, suffix: str, contents: bytes) -> None:
+    def _write(self, suffix: str, contents: list[bytes]) -> None:
         self._written.append(path := Path(f"{self._stem}.{suffix}"))
-        path.write_bytes(contents)
+        with path.open("wb") as file:
+            file.writelines(contents)

@@ -1,6 +1,7 @@
 """`adsight serve`."""
 
 import argparse
+import functools
 import signal
 import sys
 import threading
@@ -30,6 +31,12 @@ def define(parser: argparse.ArgumentParser) -> None:
         metavar="MB",
         help="for large pictures (default: 400 a core, at least 800)",
     )
+    parser.add_argument(
+        "--repository",
+        type=Path,
+        metavar="DIR",
+        help="serve what `adsight-export repository --gpu` wrote, on the tritonserver in PATH",
+    )
     http = parser.add_argument_group("HTTP")
     http.add_argument("--http-port", type=int, metavar="PORT", help="also serve the HTTP API, and a page for ads at /")
     http.add_argument(
@@ -53,11 +60,17 @@ def define(parser: argparse.ArgumentParser) -> None:
 def serve(arguments: argparse.Namespace) -> int:
     if arguments.http_port is None and (arguments.http_name or arguments.triton):
         raise AdsightError("--http-name and --triton need --http-port")
+    if arguments.triton and arguments.repository:
+        raise AdsightError("give --triton or --repository, not both")
+    if (arguments.triton or arguments.repository) and (
+        unused := chosen_settings(arguments).keys() - {"threads", "placements"}
+    ):
+        option = "--triton" if arguments.triton else "--repository"
+        raise AdsightError(f"--{min(unused)} has no effect with {option}; give it to `adsight-export repository`")
     tls_files = (arguments.tls_cert, arguments.tls_key, arguments.tls_client_ca)
     http = (arguments.http_port, tuple(arguments.http_name))
     listener = Listener(arguments.host, arguments.port, arguments.metrics_port, *tls_files, *http)
-    if arguments.http_port is not None:
-        malloc.return_large_blocks()  # Reports and logos are decoded in this process.
+    malloc.return_large_blocks()  # Reports and logos are decoded here. It also keeps requests' buffers for reuse.
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, signal.default_int_handler)
     try:
@@ -67,13 +80,15 @@ def serve(arguments: argparse.Namespace) -> int:
 
 
 def _serve_the_ensemble(arguments: argparse.Namespace, listener: Listener) -> int:
-    from adsight.triton.server import Server  # Needs the `serve` extra.
+    from adsight.triton.gpu import GpuServer  # These need an extra.
+    from adsight.triton.server import Server
 
     if listener.http_port is not None:
         from adsight_client.web.api import http_port  # Before the models load, in case its extra is missing.
 
     settings = Settings(**chosen_settings(arguments))
-    with Server(settings, listener, arguments.decode_memory) as server:
+    start = functools.partial(GpuServer, arguments.repository) if arguments.repository else Server
+    with start(settings, listener, arguments.decode_memory) as server:
         places = [f"{server.model_id} on {server.address}", f"metrics at {server.listener.metrics_url}"]
         if listener.http_port is not None:
             server.gate.open(http_port(server.gate, server.listener, settings))
@@ -88,8 +103,6 @@ def _serve_http_alone(arguments: argparse.Namespace, listener: Listener) -> int:
     from adsight.triton.gate import Gate
     from adsight_client.web.api import http_port
 
-    if unused := chosen_settings(arguments).keys() - {"threads", "placements"}:
-        raise AdsightError(f"--{min(unused)} has no effect with --triton; give it to `adsight-export repository`")
     settings, listener = Settings(**chosen_settings(arguments)), replace(listener, port=0, metrics_port=0).checked()
     with closing(Gate(arguments.triton, None, Admission(settings.thread_count, arguments.decode_memory))) as gate:
         gate.open(http_port(gate, listener, settings))
