@@ -9,7 +9,7 @@ from adsight import AdsightError
 from adsight.runtimes.cuda_graphs import CudaGraphs, Network, fastest_kernels_without_tf32
 from gpu_parts.trial import Trial, on_every_worker
 
-# As a share of the largest output. Two of the images are some hundredths apart.
+# As a share of the largest output. Any two of the images are about a tenth apart.
 TOLERANCE = 0.001
 
 

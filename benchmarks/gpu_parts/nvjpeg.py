@@ -50,7 +50,7 @@ def _spoilt(trial: Trial, files: list[bytes], alone: torch.Tensor, seed: int) ->
     ballast = torch.ones((8 if trial.rehearsal else 3072,) * 2, device=alone.device)
     for _ in trial.repeated([None]):
         rows = draw.choices(range(len(files)), k=draw.randint(1, trial.largest_batch))
-        canvases = jpeg_canvases([files[row] for row in rows], alone.shape[1], alone.device)
+        canvases = jpeg_canvases([files[row] for row in rows], alone.shape[1], torch.device(trial.device))
         for _ in rows:
             torch.mm(ballast, ballast)
         gaps = canvases.short() - torch.stack([alone[row] for row in rows])
