@@ -15,7 +15,6 @@ ROOT = Path(__file__).parents[2]
 def make_adsight_importable() -> None:
     sys.path += [str(ROOT / folder) for folder in ("", "client", "export")]
     _if_absent("isal", isal_zlib=zlib)
-    _if_absent("kornia_rs")  # A PNG that it fails on goes to Pillow.
     _if_absent("platformdirs", user_cache_path=_no_folders, user_data_path=_no_folders)
     _if_absent("pillow_heif", register_heif_opener=lambda **_: Image.register_open("HEIF", _no_heic, lambda _: False))
 
