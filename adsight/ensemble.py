@@ -24,6 +24,8 @@ ELEMENT_FIELDS = 6
 FIXATIONS = 20
 MAX_ADVICE = 3
 FITTED_SLOTS = 4
+PAGE_PIXELS = 2048 * 2048
+"""A larger ad is reduced to this area before its text is read."""
 # The batch sizes that get a CUDA graph. TensorRT's profiles run from the first to the last.
 GPU_BATCHES = (1, 2, 4, 8, 16, 32, 64)
 MAX_REQUEST_ADS = 32

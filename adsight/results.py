@@ -1,5 +1,6 @@
 """The typed result, which is the same in process and from a server."""
 
+import json
 import math
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -11,7 +12,6 @@ from adsight.ads import Ad, input_hash
 from adsight.ensemble import Tensors
 from adsight.errors import ErrorCode, ScoringError
 from adsight.explain.explanation import Explanation
-from adsight.explain.options import Explain
 from adsight.images.geometry import Box, as_box
 from adsight.images.pixels import Pixels
 from adsight.placements import hidden_shares
@@ -113,7 +113,7 @@ class Result:
         explanation = explanation and explanation.for_style(
             ATTRIBUTE_LABELS["visual_style"][row["visual_style"].argmax()]
         )
-        if explanation and Explain.decoded(inputs["explain_options"].item()).saliency != "network":
+        if explanation and json.loads(inputs["explain_options"].item())["saliency"] != "network":
             gazes = zip(elements, explanation.element_gaze, strict=True)
             elements = [replace(element, attention=gaze.attention) for element, gaze in gazes]
         fit = _placement_fit(ad.placement, row, elements) if ad.placement else None

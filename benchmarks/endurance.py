@@ -1,6 +1,6 @@
 """Overload, crashes and long jobs against real servers on loopback: `python benchmarks/endurance.py ADS...`.
 
-It takes about ten minutes on two cores, stops by itself, and exits 1 if a promise was broken.
+It takes about a quarter of an hour on two cores, stops by itself, and exits 1 if a promise was broken.
 """
 
 import json
@@ -25,7 +25,7 @@ from adsight_client import Client
 from harness import ADSIGHT, ads_parser, another_version, chosen_ads, memory_mb, seconds, serving, write_copies
 
 Checks = Iterator[tuple[bool, str]]
-OVERLOAD, OVERLOAD_S, JOB_ADS = 5, 60, 2000
+OVERLOAD, OVERLOAD_S, JOB_ADS, LONG_JOB_ADS = 5, 60, 2000, 10_000
 
 
 def codes(outcomes: list[Result | Failure]) -> Counter[str]:
@@ -57,13 +57,13 @@ def each_scored_once(folder: Path, what_happened: str) -> tuple[bool, str]:
     return whole, f"{what_happened}: {len(rows)} results, {len(set(scored))} different ads scored"
 
 
-def overload(ads: list[Path]) -> Checks:
+def overload(ads: list[Path], scale: float) -> Checks:
     with serving() as (server, address), Client(address) as client, Client(address, in_flight=200, retries=0) as flood:
         client.score_many(ads)
         capacity = len(ads) / seconds(lambda: client.score_many(ads))
         normal_s = statistics.median(seconds(lambda: client.score(ads[0])) for _ in range(20))
         rate, started, calls, memory = OVERLOAD * capacity, time.monotonic(), [], [memory_mb(server)]
-        for number in range(round(rate * OVERLOAD_S)):
+        for number in range(round(rate * OVERLOAD_S * scale)):
             time.sleep(max(0, started + number / rate - time.monotonic()))
             calls.append(flood.submit(ads[number % len(ads)]))
             if number % round(5 * rate) == 0:
@@ -72,7 +72,7 @@ def overload(ads: list[Path]) -> Checks:
         answers = codes([call.result(timeout=60) for call in calls])
         yield (
             answers.keys() == {"scored", "unavailable"} and server.poll() is None,
-            f"{len(calls) / (ended - started):.0f} requests a second for {ended - started:.0f} s against a capacity of "
+            f"{len(calls) / (ended - started):.0f} ads a second for {ended - started:.0f} s against a capacity of "
             f"{capacity:.0f}: {dict(answers)}",
         )
         yield (
@@ -88,30 +88,31 @@ def overload(ads: list[Path]) -> Checks:
         )
 
 
-def kills(ads: list[Path]) -> Checks:
+def kills(ads: list[Path], scale: float) -> Checks:
+    count = round(JOB_ADS * scale)
     with serving() as (_, survivor), serving() as (doomed, other):
-        job = start_job(folder := linked_copies(ads, JOB_ADS), survivor, other)
-        wait_for_lines(job, folder, JOB_ADS // 3)
+        job = start_job(folder := linked_copies(ads, count), survivor, other)
+        wait_for_lines(job, folder, count // 3)
         for member in [parent := psutil.Process(doomed.pid), *parent.children(recursive=True)[1:]]:
             member.kill()
         job.wait()
         yield each_scored_once(folder, "one of two replicas killed")
 
-        folder = linked_copies(ads, JOB_ADS)
+        folder = linked_copies(ads, count)
         for quarter in (1, 2, 3):
-            wait_for_lines(job := start_job(folder, survivor), folder, quarter * JOB_ADS // 4)
+            wait_for_lines(job := start_job(folder, survivor), folder, quarter * count // 4)
             job.kill()
             job.wait()
         start_job(folder, survivor).wait()
         yield each_scored_once(folder, "the job killed three times")
 
 
-def rollout(ads: list[Path]) -> Checks:
+def rollout(ads: list[Path], scale: float) -> Checks:
     newer = another_version(ads[0].parent.with_name("bundle"))
     with ExitStack() as stack:
         replicas = [stack.enter_context(serving()) for _ in range(2)]
         client = stack.enter_context(Client([address for _, address in replicas]))
-        calls = [client.submit(ads[number % len(ads)]) for number in range(JOB_ADS)]
+        calls = [client.submit(ads[number % len(ads)]) for number in range(round(JOB_ADS * scale))]
         for server, address in replicas:
             time.sleep(1)
             server.terminate()
@@ -121,7 +122,7 @@ def rollout(ads: list[Path]) -> Checks:
     yield models.keys() == {open_bundle().id, newer.id}, f"a new bundle rolled out across two replicas: {dict(models)}"
 
 
-def damage(ads: list[Path]) -> Checks:
+def damage(ads: list[Path], _: float) -> Checks:
     rng = random.Random(0)
     whole = [ad.read_bytes() for ad in ads]
     damaged = [rng.choice([file[: rng.randrange(len(file))], rng.randbytes(999)]) for file in whole[: len(whole) // 9]]
@@ -134,10 +135,11 @@ def damage(ads: list[Path]) -> Checks:
     yield as_promised, f"{dict(codes(outcomes))}; {same} of {len(whole)} good ads scored exactly as they do alone"
 
 
-def memory(ads: list[Path]) -> Checks:
+def memory(ads: list[Path], scale: float) -> Checks:
+    short, long = round(LONG_JOB_ADS * scale / 10), round(LONG_JOB_ADS * scale)
     with serving() as (server, address):
         client_mb, server_mb = [], []
-        for count in (1000, 10_000, 10_000):
+        for count in (short, long, long):
             job = start_job(linked_copies(ads, count), address)
             peak_bytes, watched = 0, psutil.Process(job.pid)
             while job.poll() is None:
@@ -148,11 +150,11 @@ def memory(ads: list[Path]) -> Checks:
             server_mb.append(memory_mb(server))
     yield (
         server_mb[2] < 1.05 * server_mb[0],
-        f"server memory after 1,000 requests {server_mb[0]:.0f} MB, after 20,000 more {server_mb[2]:.0f} MB",
+        f"server memory after {short:,} ads {server_mb[0]:.0f} MB, after {2 * long:,} more {server_mb[2]:.0f} MB",
     )
     yield (
         client_mb[1] < 1.05 * client_mb[0],
-        f"client's peak memory for 1,000 files {client_mb[0]:.0f} MB, for 10,000 {client_mb[1]:.0f} MB",
+        f"client's peak memory for {short:,} files {client_mb[0]:.0f} MB, for {long:,} {client_mb[1]:.0f} MB",
     )
 
 
@@ -162,12 +164,13 @@ TRIALS = {trial.__name__: trial for trial in (overload, kills, rollout, damage, 
 def main() -> int:
     parser = ads_parser(__doc__, count=270)
     parser.add_argument("--only", choices=TRIALS, action="append")
+    parser.add_argument("--scale", type=float, default=1, help="of each trial's length (default: %(default)s)")
     arguments = parser.parse_args()
     broken = 0
     with tempfile.TemporaryDirectory() as folder:
         ads = write_copies(chosen_ads(arguments), Path(folder, "ads"), (1080, 1080))
         for name in arguments.only or TRIALS:
-            for held, finding in TRIALS[name](ads):
+            for held, finding in TRIALS[name](ads, arguments.scale):
                 print(f"{'ok    ' if held else 'BROKEN'} {name}: {finding}", flush=True)
                 broken += not held
     return 1 if broken else 0

@@ -14,7 +14,7 @@ from typing import Any
 from locust import User, events, task
 
 from adsight import Ad, ScoringError
-from adsight.ensemble import Tensors
+from adsight.ensemble import Tensors, join_ads
 from adsight.scorer.base import request_for
 from adsight_client.client import DEFAULT_TIMEOUT_S
 from adsight_client.replica import Replica
@@ -24,14 +24,18 @@ from arrivals import arrivals
 @events.init_command_line_parser.add_listener
 def add_options(parser: Any) -> None:
     parser.add_argument("--ads", required=True, help="a folder of images")
-    parser.add_argument("--rate", type=float, default=0, help="ads a second from each process; 0 is flat out")
+    parser.add_argument("--rate", type=float, default=0, help="requests a second from each process; 0 is flat out")
     parser.add_argument("--bursts", action="store_true", help="send twice the rate for a third of the time")
+    parser.add_argument("--batch", type=int, default=1, help="ads in each request")
+    parser.add_argument("--explain", action="store_true", help="also read, screen and explain each ad")
 
 
 @events.test_start.add_listener
 def prepare(environment: Any, **_: Any) -> None:
     options = environment.parsed_options
-    Caller.ads = itertools.cycle([Ad(path).to_tensors() for path in sorted(Path(options.ads).iterdir())])
+    explain, Caller.outputs = request_for(explain=options.explain)
+    ads = itertools.cycle([Ad(path).to_tensors(explain) for path in sorted(Path(options.ads).iterdir())])
+    Caller.ads = (join_ads([*itertools.islice(ads, options.batch)]) for _ in itertools.count())
     start = time.monotonic() + 0.1  # By then every user is waiting.
     offsets = arrivals(options.rate, options.bursts, seed=getattr(environment.runner, "worker_index", 0))
     Caller.schedule = (start + offset for offset in offsets) if options.rate else iter(time.monotonic, None)
@@ -43,7 +47,8 @@ class Caller(User):
     schedule: Iterator[float]
     """Shared by all users, and blind to how the server is doing."""
     server: Replica
-    outputs = request_for()[1]
+    outputs: list[str]
+    """Without a status, so that a request fails if any of its ads does."""
 
     @task
     def score(self) -> None:

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from adsight.ensemble import Tensors
+from adsight.ensemble import PAGE_PIXELS, Tensors
 from adsight.explain.explanation import TextLine
 from adsight.images.decoding import decode
 from adsight.images.geometry import Box, as_box
 from adsight.screen.ocr import Line, Ocr, Reading, Rgb
 from adsight.steps.base import DECODED
 
-PAGE_SIDE, LONGEST_PAGE = 2048, 16384
-"""A larger ad is reduced to the area of a square of the first, and to a length that OpenCV takes."""
+LONGEST_PAGE = 16384
+"""A longer ad is reduced to this length, which OpenCV takes."""
 READABLE_CONFIDENCE = 0.6
 # A line is read again, mirrored and upside down, if it is among the largest and its reading is in doubt.
 TURNED_LINES, TURNED_WIDTH, UNDOUBTED = 3, 256, 0.97
@@ -74,7 +74,7 @@ def page_pixels(encoded: bytes) -> Rgb:
 
 
 def page_length(size: tuple[int, int]) -> int:
-    return min(LONGEST_PAGE, round(max(size) * min(1, PAGE_SIDE / math.sqrt(size[0] * size[1]))))
+    return min(LONGEST_PAGE, round(max(size) * min(1, math.sqrt(PAGE_PIXELS) / math.sqrt(size[0] * size[1]))))
 
 
 def is_readable(line: Line) -> bool:

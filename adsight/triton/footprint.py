@@ -7,6 +7,7 @@ import struct
 from PIL import BmpImagePlugin, GifImagePlugin, TiffImagePlugin
 
 from adsight.brief import MAX_LOGO_PIXELS
+from adsight.ensemble import PAGE_PIXELS
 from adsight.images.formats import jpeg
 from adsight.images.formats.raster import MAX_PIXELS
 
@@ -22,7 +23,6 @@ ANY_STILL = 20
 ANIMATION = 27
 READING_COPIES = 12.5
 """What reading text adds, for each pixel that is read."""
-MAX_READ_PIXELS = 2048 * 2048
 FILE_COPIES = 3
 
 _JPEG_FRAMES, _PROGRESSIVE, _SCAN = (0xC0, 0xC1, 0xC2), 0xC2, 0xDA
@@ -33,7 +33,7 @@ _HEIF_BITS = re.compile(rb"pixi\0{4}.(.)", re.DOTALL)
 def decoding_bytes(encoded: bytes, reads_text: bool = False) -> int:
     """Nothing for the pixels of a file that the decoder will refuse on its header."""
     pixels, bytes_a_pixel = _pixels_and_cost(encoded)
-    decoded = pixels * bytes_a_pixel + min(pixels, MAX_READ_PIXELS) * READING_COPIES * reads_text
+    decoded = pixels * bytes_a_pixel + min(pixels, PAGE_PIXELS) * READING_COPIES * reads_text
     return int(decoded) * (pixels <= MAX_PIXELS) + FILE_COPIES * len(encoded)
 
 
