@@ -3,6 +3,7 @@
 It takes about a quarter of an hour on two cores, stops by itself, and exits 1 if a promise was broken.
 """
 
+import itertools
 import json
 import os
 import random
@@ -10,10 +11,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -26,6 +28,7 @@ from harness import ADSIGHT, ads_parser, another_version, chosen_ads, memory_mb,
 
 Checks = Iterator[tuple[bool, str]]
 OVERLOAD, OVERLOAD_S, JOB_ADS, LONG_JOB_ADS = 5, 60, 2000, 10_000
+WARM_UP_ADS = 100
 
 
 def codes(outcomes: list[Result | Failure]) -> Counter[str]:
@@ -107,18 +110,23 @@ def kills(ads: list[Path], scale: float) -> Checks:
         yield each_scored_once(folder, "the job killed three times")
 
 
-def rollout(ads: list[Path], scale: float) -> Checks:
+def rollout(ads: list[Path], _: float) -> Checks:
     newer = another_version(ads[0].parent.with_name("bundle"))
     with ExitStack() as stack:
         replicas = [stack.enter_context(serving()) for _ in range(2)]
         client = stack.enter_context(Client([address for _, address in replicas]))
-        calls = [client.submit(ads[number % len(ads)]) for number in range(round(JOB_ADS * scale))]
+        is_over, pool = threading.Event(), stack.enter_context(ThreadPoolExecutor(1))
+        stack.callback(is_over.set)
+        feed = itertools.takewhile(lambda _: not is_over.is_set(), itertools.cycle(ads))
+        job = pool.submit(client.score_many, feed)
         for server, address in replicas:
             time.sleep(1)
             server.terminate()
             server.wait()
             stack.enter_context(serving("--port", address.partition(":")[2], "--model", newer.folder))
-        models = Counter(each.model if isinstance(each, Result) else each.code for each in map(Future.result, calls))
+            time.sleep(2)  # A client tries a lost replica again within a second.
+        is_over.set()
+        models = Counter(each.model if isinstance(each, Result) else each.code for each in job.result())
     yield models.keys() == {open_bundle().id, newer.id}, f"a new bundle rolled out across two replicas: {dict(models)}"
 
 
@@ -138,6 +146,8 @@ def damage(ads: list[Path], _: float) -> Checks:
 def memory(ads: list[Path], scale: float) -> Checks:
     short, long = round(LONG_JOB_ADS * scale / 10), round(LONG_JOB_ADS * scale)
     with serving() as (server, address):
+        with Client(address) as client:  # Each thread loads its graphs and buffers when it is first needed.
+            client.score_many(ads * max(1, WARM_UP_ADS // len(ads)))
         client_mb, server_mb = [], []
         for count in (short, long, long):
             job = start_job(linked_copies(ads, count), address)
