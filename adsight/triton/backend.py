@@ -45,7 +45,7 @@ class StepModel:
     settings: Settings
     load_step = staticmethod(load_step)
     behind_gate = False
-    """Then the gate bounds the work in hand, and the step need not leave any in Triton's queue."""
+    """Then the step may answer after `execute` has returned, which only the wheel's Triton is known to take."""
 
     def initialize(self, arguments: dict[str, str]) -> None:
         placements = self.settings.placements and _openable(self.settings.placements)
@@ -58,7 +58,7 @@ class StepModel:
         self._answers_later = self.behind_gate and threads > 1 and not settings.runs_batches
         self._run = self.load_step(bundle, step, settings, self._pool if threads > 1 else None)
         self._metrics = StepMetrics(step, bundle.id)
-        self._sending = threading.Lock()
+        self._free_threads, self._sending = threading.Semaphore(threads), threading.Lock()
 
     def execute(self, requests: list[Any]) -> list[Any] | None:
         read = [self._read(request) for request in requests]
@@ -67,7 +67,8 @@ class StepModel:
         if self._answers_later:
             for request, each in zip(requests, read, strict=True):
                 self._start(each, request.get_response_sender())
-            return None
+            with self._free_threads:  # Until there is one, requests wait in Triton's queue, where they are measured.
+                return None
         outcomes = iter(run_steps([self._run], ads))
         return [self._respond([*itertools.islice(outcomes, len(each.ads))], each.fail_alone) for each in read]
 
@@ -99,6 +100,7 @@ class StepModel:
 
         def run(row: int) -> None:
             [outcomes[row]] = run_steps([self._run], [outcomes[row]])
+            self._free_threads.release()
             if next(finished) == len(outcomes):
                 try:
                     with self._sending:  # So that shared memory holds one answer at a time.
@@ -108,6 +110,7 @@ class StepModel:
                     log.exception("a step could not answer")
 
         for row in range(len(outcomes)):
+            self._free_threads.acquire()
             self._pool.submit(run, row)
 
     def _respond(self, outcomes: list[Outcome], fail_alone: bool) -> Any:
