@@ -110,7 +110,7 @@ def kills(ads: list[Path], scale: float) -> Checks:
         yield each_scored_once(folder, "the job killed three times")
 
 
-def rollout(ads: list[Path], _: float) -> Checks:
+def rollout(ads: list[Path], _scale: float) -> Checks:
     newer = another_version(ads[0].parent.with_name("bundle"))
     with ExitStack() as stack:
         replicas = [stack.enter_context(serving()) for _ in range(2)]
@@ -130,7 +130,7 @@ def rollout(ads: list[Path], _: float) -> Checks:
     yield models.keys() == {open_bundle().id, newer.id}, f"a new bundle rolled out across two replicas: {dict(models)}"
 
 
-def damage(ads: list[Path], _: float) -> Checks:
+def damage(ads: list[Path], _scale: float) -> Checks:
     rng = random.Random(0)
     whole = [ad.read_bytes() for ad in ads]
     damaged = [rng.choice([file[: rng.randrange(len(file))], rng.randbytes(999)]) for file in whole[: len(whole) // 9]]
