@@ -134,8 +134,8 @@ def test_every_output_is_in_range_for_any_boxes(width, height, seed):
 
 def test_selection_merges_doubles_of_one_kind_and_keeps_other_kinds():
     boxes = torch.tensor([[[0.1, 0.1, 0.5, 0.5], [0.11, 0.1, 0.51, 0.5], [0.6, 0.6, 0.9, 0.9]]])
-    scores = torch.tensor([[[0.8, 0.0], [0.79, 0.6], [0.7, 0.0]]])
-    selected = select_boxes(boxes, scores, 4)[0]
+    confidence, kind = torch.tensor([[0.8, 0.79, 0.7, 0.6]]), torch.tensor([[0.0, 0, 0, 1]])
+    selected = select_boxes(boxes[:, [0, 1, 2, 1]], confidence, kind, 4)[0]
     assert selected[:, 4].tolist() == pytest.approx([0.8, 0.7, 0.6, 0])
     assert selected[:3, 5].tolist() == [0, 0, 1]
     assert selected[0, :4].tolist() == pytest.approx([0.105, 0.1, 0.505, 0.5], abs=1e-3)

@@ -1,12 +1,12 @@
 """YOLOv8 with box selection of a fixed shape, which TensorRT can compile."""
 
-from types import MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from ultralytics.nn.tasks import DetectionModel
 
+from adsight.networks.layers import cell_centres
 from adsight.networks.overlaps import pairwise_iou, ramp, rows_at
 from adsight.networks.unfolding import unfold_boxes
 from adsight.vocabulary import KINDS
@@ -29,36 +29,51 @@ class Detector(nn.Module):
         A row is `x1, y1, x2, y2` in fractions of the canvas, confidence, index into `KINDS`. With `tiles`,
         the canvas is a folded one, and the boxes are on its letterbox.
         """
-        predictions = self.run_yolo(canvas)[0].float().transpose(1, 2)
-        centres, sizes = predictions[..., :2], predictions[..., 2:4]
-        boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1) / canvas.shape[1]
+        levels, head = self._levels(canvas), self.yolo.model[-1]
+        edge_logits, kind_logits = _by_anchor(head.cv2, levels), _by_anchor(head.cv3, levels)
         with torch.autocast(canvas.device.type, enabled=False):
-            detections = select_boxes(boxes, predictions[..., 4:], self.max_elements)
+            logits, flat_index = kind_logits.float().flatten(1).topk(CANDIDATES)
+            anchor = flat_index // len(KINDS)
+            anchors = torch.cat([_anchors(level.shape[2], logits) for level in levels])[anchor]
+            boxes = _decode_boxes(rows_at(edge_logits, anchor).float(), anchors)
+            kind = (flat_index - anchor * len(KINDS)).to(boxes.dtype)
+            detections = select_boxes(boxes, logits.sigmoid(), kind, self.max_elements)
             return detections if tiles is None else unfold_boxes(detections, tiles)
 
-    def fix_anchors(self, side: int) -> None:
-        """YOLO would make them anew, on the host, whenever the batch size changes. CUDA graphs cannot follow that."""
-        self(torch.zeros(1, side, side, 3))
-        head = self.yolo.model[-1]
-        head._get_decode_boxes = MethodType(_boxes_on_fixed_anchors, head)
-
     def run_yolo(self, canvas: Tensor) -> Any:
-        """Ultralytics' output: raw logits by name while training, and decoded predictions first otherwise."""
-        return self.yolo(canvas.float().permute(0, 3, 1, 2) / 255)
+        """For Ultralytics' loss: raw logits by name."""
+        return self.yolo.model[-1](self._levels(canvas))
+
+    def _levels(self, canvas: Tensor) -> list[Tensor]:
+        """The three grids that the head reads. Ultralytics' own pass would decode every anchor's box."""
+        *layers, head = self.yolo.model
+        outputs = [layers[0](canvas.float().permute(0, 3, 1, 2) / 255)]
+        for layer in layers[1:]:
+            outputs.append(layer(outputs[-1] if layer.f == -1 else [outputs[source] for source in layer.f]))
+        return [outputs[source] for source in head.f]
 
 
-def _boxes_on_fixed_anchors(head: Any, raw: dict[str, Tensor]) -> Tensor:
-    return head.decode_bboxes(head.dfl(raw["boxes"]), head.anchors[None]) * head.strides
+def _by_anchor(branch: nn.ModuleList, levels: list[Tensor]) -> Tensor:
+    """(B, anchors, channels), which is the order that a CPU's convolutions leave."""
+    grids = (layers(level) for layers, level in zip(branch, levels, strict=True))
+    return torch.cat([grid.permute(0, 2, 3, 1).flatten(1, 2) for grid in grids], dim=1)
 
 
-def select_boxes(boxes: Tensor, scores: Tensor, count: int) -> Tensor:
-    """Top-K, voting and suppression over anchors' boxes (B, A, 4) and scores by kind (B, A, kinds)."""
-    kind_count = scores.shape[2]
-    confidence, flat_index = scores.flatten(1).topk(min(CANDIDATES, scores.shape[1] * kind_count))
-    anchor = flat_index // kind_count
-    kind = (flat_index - anchor * kind_count).to(boxes.dtype)
-    boxes = rows_at(boxes, anchor)
+def _anchors(side: int, like: Tensor) -> Tensor:
+    """(side², 3): each cell's centre, x then y, and its size, in fractions of the canvas."""
+    x, y = torch.meshgrid([cell_centres(side, like)] * 2, indexing="xy")
+    return torch.stack([x, y, torch.full_like(x, 1 / side)], dim=2).flatten(0, 1)
 
+
+def _decode_boxes(edge_logits: Tensor, anchors: Tensor) -> Tensor:
+    """Each edge's distance from its anchor is the mean of a distribution over whole cells."""
+    chances = edge_logits.unflatten(2, (4, -1)).softmax(dim=3)
+    distances = (chances * torch.arange(chances.shape[3], device=chances.device)).sum(dim=3) * anchors[..., 2:]
+    return torch.cat([anchors[..., :2] - distances[..., :2], anchors[..., :2] + distances[..., 2:]], dim=2)
+
+
+def select_boxes(boxes: Tensor, confidence: Tensor, kind: Tensor, count: int) -> Tensor:
+    """Voting and suppression among candidates (B, N, 4), which come most confident first."""
     # Shifting each kind to a place of its own leaves no overlap between kinds.
     shifted = boxes + 4 * kind[..., None]
     overlap = pairwise_iou(shifted, shifted)

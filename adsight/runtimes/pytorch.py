@@ -13,7 +13,6 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from adsight.bundle import Bundle
 from adsight.ensemble import GPU_BATCHES, Step, Tensors, describe_steps, graph_steps
-from adsight.networks.detector import Detector
 from adsight.networks.eager import call_module, run_module
 from adsight.networks.presets import preset_of
 from adsight.networks.weights import load_weights
@@ -85,8 +84,6 @@ class Served(nn.Module):
 def served_module(bundle: Bundle, step: Step, precision: str) -> Served:
     network = getattr(preset_of(bundle), step.name)().eval().requires_grad_(False)
     load_weights(network, step.name, bundle.folder)
-    if isinstance(network, Detector):
-        network.fix_anchors(bundle.shapes.canvas_side)
     for parent in [*network.modules()]:
         for (name, first), (next_name, second) in pairwise([*parent.named_children()]):
             # In all these networks, a batch norm that is listed after a convolution also runs after it.
