@@ -1,5 +1,6 @@
 """The SigLIP 2 image encoder, whole or made small, and the features that the U-Net and SSAT read from it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from adsight.bundle import ENCODER
-from adsight.networks.layers import canvas_pixels
 from adsight.runtimes.precision import STEP_SUFFIX
 
 WIDTH = 768
@@ -63,7 +63,7 @@ def matrices(encoder: nn.Module) -> dict[str, Tensor]:
 
 def encode(encoder: Any, canvas: Tensor) -> Features:
     """For uint8 canvases (B, S, S, 3)."""
-    patches = encoder.embeddings.patch_embedding(canvas_pixels(canvas, encoder.config.image_size) / 127.5 - 1)
+    patches = encoder.embeddings.patch_embedding(_shrunk(canvas, encoder.config.image_size) / 127.5 - 1)
     tokens, tapped = patches.flatten(2).transpose(1, 2) + encoder.embeddings.position_embedding.weight, []
     for depth, layer in enumerate(encoder.encoder.layers, 1):
         tokens = layer(tokens, None)
@@ -74,6 +74,21 @@ def encode(encoder: Any, canvas: Tensor) -> Features:
     return Features(torch.stack(tapped, dim=1).unflatten(3, patches.shape[2:]), pooled)
 
 
+def _shrunk(canvas: Tensor, side: int) -> Tensor:
+    """What `canvas_pixels` gives, without reordering the large image. Bilinear weights repeat every few pixels."""
+    repeats = math.gcd(canvas.shape[1], side)
+    before, after = (torch.arange(length // repeats, device=canvas.device) + 0.5 for length in (canvas.shape[1], side))
+    weights = (1 - (after[:, None] * canvas.shape[1] / side - before).abs()).relu()
+
+    def shorten(pixels: Tensor) -> Tensor:
+        """(B, H, W, 3) becomes (B, W, side, 3)."""
+        rows = weights @ pixels.flatten(2).unflatten(1, (repeats, -1))
+        return rows.flatten(1, 2).unflatten(2, (-1, 3)).transpose(1, 2)
+
+    with torch.autocast(canvas.device.type, enabled=False):
+        return shorten(shorten(canvas.float())).permute(0, 3, 1, 2)
+
+
 def _attention_pool(head: Any, tokens: Tensor) -> Tensor:
     """What `head` computes. With one query, no token needs a key or a value of its own."""
     attention = head.attention
@@ -82,8 +97,9 @@ def _attention_pool(head: Any, tokens: Tensor) -> Tensor:
     query = (to_query * head.probe).sum(dim=2) + query_bias
     probes = (query[..., None] * to_key).sum(dim=1) / attention.head_dim**0.5
     mixed = (tokens @ probes.T).softmax(dim=1).transpose(1, 2) @ tokens
-    pooled = attention.out_proj(((mixed[:, :, None] @ to_value.transpose(1, 2))[:, :, 0] + value_bias).flatten(1))
-    return pooled + head.mlp(head.layernorm(pooled))
+    values = (mixed[:, :, None] @ to_value.transpose(1, 2))[:, :, 0] + value_bias
+    pooled = attention.out_proj(values.flatten(1)[:, None])  # As a token, its layers export as those that run in int8.
+    return (pooled + head.mlp(head.layernorm(pooled)))[:, 0]
 
 
 def _siglip() -> Any:
