@@ -48,6 +48,9 @@ class Bundle:
     def graph_path(self, step: str) -> Path:
         return self.folder / f"{step}.onnx"
 
+    def graph_hash(self, step: str) -> str:
+        return _file_hash(self.graph_path(step)).hex()
+
     def evidence(self) -> dict[str, Any]:
         return _read_manifest(self.folder)["outputs"]
 
@@ -138,11 +141,15 @@ def seal_bundle(
 def _content_hash(folder: Path, shapes: dict[str, Any], fitted: tuple[str, ...]) -> str:
     digest = hashlib.sha256(json.dumps([shapes, fitted], sort_keys=True).encode())
     for step in GRAPH_STEPS:
-        with (folder / f"{step}.onnx").open("rb") as graph:
-            digest.update(hashlib.file_digest(graph, "sha256").digest())
+        digest.update(_file_hash(folder / f"{step}.onnx"))
     if (folder / NORMS_FILE).exists():
         digest.update((folder / NORMS_FILE).read_bytes())
     return digest.hexdigest()
+
+
+def _file_hash(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:

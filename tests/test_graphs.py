@@ -16,7 +16,7 @@ from adsight.networks.presets import COMPACT
 from adsight.networks.weights import load_weights
 from adsight.pipeline import run_one
 from adsight.runtimes import load_graph
-from adsight.runtimes.precision import RANGES_KEY, STORED_SUFFIX, derive_graph
+from adsight.runtimes.precision import CHANNELS_SUFFIX, RANGES_KEY, STORED_SUFFIX, derive_graph
 from adsight.settings import PRECISIONS, Settings
 from adsight.steps.preprocess import Preprocessor
 from adsight_export.parity import check_parity
@@ -83,27 +83,58 @@ def test_nothing_shipped_names_a_source_path_or_is_a_pickle(path):
     assert b"site-packages" not in path.read_bytes()
 
 
-@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
-def test_a_large_matrix_runs_in_int8_and_a_huge_token_spoils_no_other(runtime, tmp_path):
-    rng, width = np.random.default_rng(0), 768
-    matrix, tokens = (
-        rng.normal(size=(width, width)).astype(np.float16),
-        rng.normal(size=(1, 16, width)).astype(np.float32),
-    )
-    tokens[0, 0] *= 50
+def test_int8_covers_the_encoders_matrices_and_cannot_overflow_avx2():
+    graph = onnx.load_from_string(derive_graph(BUNDLE.graph_path("saliency"), "int8")).graph
+    products = [node for node in graph.node if node.op_type == "MatMul" and node.input[0].endswith(".bytes.rounded")]
+    assert len(products) == 6 * 12
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    for product in products:
+        matrix = onnx.numpy_helper.to_array(tensors[product.input[1].replace(".rounded", ".int8")]).astype(int)
+        assert 255 * np.abs(matrix[::2] + matrix[1::2]).max() < 2**15
+
+
+def linear_layers_error(matrix, tokens, channels, runtime, folder):
+    """For each token, the int8 layer's error over its output's spread."""
+    width, bias = len(matrix), np.ones(len(matrix), np.float16)
+    stored = {f"weight{STORED_SUFFIX}": matrix, f"bias{STORED_SUFFIX}": bias}
+    stored |= {} if channels is None else {f"weight{CHANNELS_SUFFIX}": channels.astype(np.float16)}
     nodes = [
-        helper.make_node("Cast", [f"w{STORED_SUFFIX}"], ["w"], to=onnx.TensorProto.FLOAT),
-        helper.make_node("Transpose", ["w"], ["columns"], perm=[1, 0]),
-        helper.make_node("MatMul", ["x", "columns"], ["y"]),
+        helper.make_node("Transpose", ["weight"], ["columns"], perm=[1, 0]),
+        helper.make_node("MatMul", ["x", "columns"], ["product"]),
+        helper.make_node("Add", ["product", "bias"], ["y"]),
     ]
     x, y = ([helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", 16, width])] for name in "xy")
-    graph = helper.make_graph(nodes, "linear", x, y, [onnx.numpy_helper.from_array(matrix, f"w{STORED_SUFFIX}")])
+    tensors = [onnx.numpy_helper.from_array(values, name) for name, values in stored.items()]
+    graph = helper.make_graph(nodes, "linear", x, y, tensors)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
     helper.set_model_props(model, {RANGES_KEY: "{}"})
-    onnx.save(model, tmp_path / "linear.onnx")
-    assert len(derive_graph(tmp_path / "linear.onnx", "int8")) < 1.1 * width**2
+    onnx.save(model, folder / "linear.onnx")
+    assert len(derive_graph(folder / "linear.onnx", "int8")) < 1.1 * width**2
 
     step = Step("linear", *((Tensor(name, "FP32", (16, width)),) for name in "xy"))
-    run = load_graph(replace(BUNDLE, folder=tmp_path, content_hash="linear"), step, Settings(runtime=runtime))
-    exact = tokens @ matrix.T.astype(np.float32)
-    assert ((run({"x": tokens})["y"] - exact).std(axis=2) / exact.std(axis=2)).max() < 0.02
+    exact = tokens @ matrix.T.astype(np.float32) + bias
+    error = load_graph(replace(BUNDLE, folder=folder), step, Settings(runtime=runtime))({"x": tokens})["y"] - exact
+    return np.sqrt((error**2).mean(axis=2)) / exact.std(axis=2)
+
+
+def random_layer():
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(768, 768)).astype(np.float16), rng.normal(size=(1, 16, 768)).astype(np.float32)
+
+
+@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
+def test_a_large_matrix_runs_in_int8_and_a_huge_token_spoils_no_other(runtime, tmp_path):
+    matrix, tokens = random_layer()
+    tokens[0, 0] *= 50
+    assert linear_layers_error(matrix, tokens, None, runtime, tmp_path).max() < 0.02
+
+
+@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
+def test_with_fixed_scales_a_huge_neuron_and_an_offset_one_spoil_no_other(runtime, tmp_path):
+    matrix, tokens = random_layer()
+    tokens[0, 0, 5] = 1000
+    tokens[..., 6] += 20
+    channels = np.repeat([[-4.5], [0], [4.5]], len(matrix), axis=1)
+    channels[2, 5] = 1200
+    channels[:, 6] += 20
+    assert linear_layers_error(matrix, tokens, channels, runtime, tmp_path).max() < 0.02

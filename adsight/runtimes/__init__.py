@@ -20,7 +20,8 @@ def load_graph(bundle: Bundle, step: Step, settings: Settings) -> Forward:
 
         return derive_graph(bundle.graph_path(step.name), settings.precision)
 
-    return load_derived(derive, bundle.content_hash, step, settings)
+    # By the graph's own hash, since a fitted bundle shares its costliest graphs with the one that it came from.
+    return load_derived(derive, bundle.graph_hash(step.name), step, settings)
 
 
 def load_derived(derive: Callable[[], bytes], source_hash: str, step: Step, settings: Settings) -> Forward:

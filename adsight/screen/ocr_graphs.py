@@ -15,6 +15,8 @@ from adsight.ensemble import Step, Tensor
 if TYPE_CHECKING:
     import onnx
 
+    from adsight.runtimes.int8_convolutions import Weights
+
 LINE_HEIGHT, FRAME_WIDTH = 48, 8
 FRAME_FEATURES, CANDIDATES = 120, 6
 SCALES_FILE = Path(__file__).with_name("ocr_scales.npz")
@@ -54,7 +56,7 @@ def derive_ocr_graph(step: Step, scales: Scales) -> "onnx.ModelProto":
     import onnx
     from onnx import helper, numpy_helper
 
-    from adsight.runtimes.precision import quantise_standardised
+    from adsight.runtimes.int8_convolutions import quantise_standardised
 
     model = onnx.version_converter.convert_version(onnx.load(model_path(step)), 13)  # For a scale to each channel.
     weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
@@ -68,23 +70,7 @@ def derive_ocr_graph(step: Step, scales: Scales) -> "onnx.ModelProto":
         helper.make_node("Div", ["planes", "half"], ["doubled"]),
         helper.make_node("Sub", ["doubled", "one"], [scaled]),
     ]
-    if step == FINDER:
-        nodes[-1].output[0] = "ink"
-    else:
-        # The classifier becomes a convolution, which can run in int8, and a few candidates stand in for the softmax.
-        squeeze, transpose, product, bias, _ = nodes[-5:]
-        transpose.output[0] = "features"
-        weights |= {
-            "classifier": weights[product.input[1]].T[..., None, None],
-            "by_frame": np.array([1, -1, len(weights[bias.input[1]])]),
-            "candidates": np.array([CANDIDATES]),
-        }
-        nodes[-3:] = [
-            helper.make_node("Conv", [squeeze.input[0], "classifier", bias.input[1]], ["by_class"]),
-            helper.make_node("Transpose", ["by_class"], ["classes_last"], perm=[0, 2, 3, 1]),
-            helper.make_node("Reshape", ["classes_last", "by_frame"], ["all_logits"]),
-            helper.make_node("TopK", ["all_logits", "candidates"], ["logits", "classes"]),
-        ]
+    (_end_finder if step == FINDER else _end_reader)(nodes, weights)
     nodes = quantise_standardised(nodes, weights, scales)
 
     def described(tensor: Tensor) -> onnx.ValueInfoProto:
@@ -103,6 +89,51 @@ def derive_ocr_graph(step: Step, scales: Scales) -> "onnx.ModelProto":
 def shipped_scales(step: Step) -> Scales:
     with np.load(SCALES_FILE) as stored:
         return {kernel: stored[key] for key in stored for name, kernel in [key.split(" ")] if name == step.name}
+
+
+def _end_finder(nodes: list["onnx.NodeProto"], weights: "Weights") -> None:
+    """Its two doublings become 1x1 convolutions that give each cell's 4x4 pixels as channels, which run faster."""
+    from onnx import helper
+
+    first, first_bias, _, second, second_bias, _ = nodes[-6:]
+    doubling, marking = (weights[node.input[1]] for node in (first, second))
+    weights |= {
+        "doubling": doubling.transpose(2, 3, 1, 0).reshape(-1, len(doubling), 1, 1),
+        "doubling.bias": np.tile(weights[first_bias.input[1]].ravel(), 4),
+        "marking": np.einsum("yY,xX,cij->yixjYXc", *[np.eye(2, dtype=np.float32)] * 2, marking[:, 0]).reshape(
+            16, -1, 1, 1
+        ),
+        "marking.bias": np.tile(weights[second_bias.input[1]].ravel(), 16),
+    }
+    nodes[-6:] = [
+        helper.make_node("Conv", [first.input[0], "doubling", "doubling.bias"], ["by_quarter"]),
+        helper.make_node("Relu", ["by_quarter"], ["rectified"]),
+        helper.make_node("Conv", ["rectified", "marking", "marking.bias"], ["by_pixel"]),
+        helper.make_node("Sigmoid", ["by_pixel"], ["chances"]),
+        helper.make_node("DepthToSpace", ["chances"], ["ink"], blocksize=4),
+    ]
+
+
+def _end_reader(nodes: list["onnx.NodeProto"], weights: "Weights") -> None:
+    """The classifier becomes a convolution, which can run in int8, and a few candidates stand in for the softmax."""
+    from onnx import helper
+
+    squeeze, transpose, product, bias, _ = nodes[-5:]
+    transpose.output[0] = "features"
+    weights |= {
+        "classifier": weights[product.input[1]].T[..., None, None],
+        "by_frame": np.array([1, -1, CANDIDATES]),
+        "candidates": np.array([CANDIDATES]),
+    }
+    nodes[-3:] = [
+        helper.make_node("Conv", [squeeze.input[0], "classifier", bias.input[1]], ["by_class"]),
+        helper.make_node("TopK", ["by_class", "candidates"], ["logits.first", "classes.first"], axis=1),
+    ]
+    for name in ("logits", "classes"):
+        nodes += [
+            helper.make_node("Transpose", [f"{name}.first"], [f"{name}.last"], perm=[0, 2, 3, 1]),
+            helper.make_node("Reshape", [f"{name}.last", "by_frame"], [name]),
+        ]
 
 
 def _without_identities(graph: "onnx.GraphProto") -> list["onnx.NodeProto"]:

@@ -45,7 +45,7 @@ def build_bundle(preset: Preset, weights: Path, ads: Sequence[str], folder: Path
             run_one(eager, sample)
 
     for step in tqdm(steps, "export"):
-        graph = export_graph(networks[step.name], step, checked[0], calibration.ranges(step.name))
+        graph = export_graph(networks[step.name], step, checked[0], calibration)
         onnx.save(graph, folder / f"{step.name}.onnx")
     quantiles = networks["ssat"].get_buffer("quantiles").double().round(decimals=4).tolist()
     percentiles = dict(zip(SCORE_RANGES, quantiles, strict=True))

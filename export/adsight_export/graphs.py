@@ -13,19 +13,22 @@ from torch import nn
 
 from adsight.ensemble import Step, Tensors
 from adsight.errors import AdsightError
-from adsight.runtimes.precision import INT4_SUFFIX, RANGES_KEY, STEP_SUFFIX, STORED_SUFFIX
+from adsight.runtimes.precision import CHANNELS_SUFFIX, INT4_SUFFIX, RANGES_KEY, STEP_SUFFIX, STORED_SUFFIX
+from adsight_export.calibration import Calibration
 
 OPSET = 21
 
 
-def export_graph(network: nn.Module, step: Step, sample: Tensors, ranges: dict[str, list[float]]) -> onnx.ModelProto:
-    """`sample` holds one ad's inputs, and `ranges` what each int8 convolution reads."""
+def export_graph(network: nn.Module, step: Step, sample: Tensors, calibration: Calibration) -> onnx.ModelProto:
+    """`sample` holds one ad's inputs."""
     model = _trace(network, step, sample)
     learnt = {name: value.numpy() for name, value in network.state_dict().items() if value.is_floating_point()}
     model = _simplify(model, set(learnt))
     _attach_weights(model.graph, learnt)
     _strip_provenance(model.graph)
-    helper.set_model_props(model, {RANGES_KEY: json.dumps(ranges)})
+    helper.set_model_props(model, {RANGES_KEY: json.dumps(calibration.ranges(step.name))})
+    for name, channels in calibration.channels(step.name).items():
+        model.graph.initializer.append(numpy_helper.from_array(channels.astype(np.float16), name + CHANNELS_SUFFIX))
     onnx.checker.check_model(model, full_check=True)
     for output in model.graph.output:
         if not output.type.tensor_type.shape.dim[0].dim_param:

@@ -38,11 +38,11 @@ class _Watched:
         model = derive_ocr_graph(step, {})
         weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
         convolutions = [node for node in model.graph.node if node.op_type == "Conv"]
-        # Depthwise convolutions and the first gain nothing from int8.
+        # Depthwise convolutions and the first gain nothing from int8, and the finder's last two cost little.
         self._kernels = {
             node.input[1]: (node.input[0], weights[node.input[1]])
             for node in convolutions
-            if weights[node.input[1]].shape[1] > 3
+            if weights[node.input[1]].shape[1] > 3 and node.input[1] not in ("doubling", "marking")
         }
         watched = [*dict.fromkeys(name for name, _ in self._kernels.values())]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in watched)
