@@ -11,9 +11,9 @@ from adsight.vocabulary import GAZE_SHARES, LEARNT_SCORES, MEASURES
 from adsight_training.data.examples import GENERATED
 from adsight_training.ssat.samples import Sample, of_sort, stacked_targets
 
-# All by cross-validation inside train, or for capture on its held-out tenth, for features with a mean length of 1.
+# All by cross-validation inside train, for features with a mean length of 1. For capture, each fold had its own U-Net.
 SCORE_PENALTIES = {
-    "attention_capture": 4,
+    "attention_capture": 3,
     "memory": 10,
     "conversion_intent": 4,
     "aesthetic": 3,
@@ -21,7 +21,7 @@ SCORE_PENALTIES = {
 }
 ATTRIBUTE_PENALTY, RULE_PENALTY = 0.025, 0.1
 # Fusion's measures are a few strong features among thousands of weak ones, and must not be shrunk with them.
-GAZE_SCALE, ELEMENT_SCALE, SEEN_GAZE_TRUST = 5.0, 0.3, 0.1
+GAZE_SCALE, ELEMENT_SCALE, SEEN_GAZE_TRUST = 5.0, 0.3, 0.3
 # What each part of the features counts for: the sixth layer, the twelfth, and the encoder's summary.
 EMPHASIS = {"conversion_intent": (0.8, 0.8, 1.4), "aesthetic": (2, 0.5, 0.5)}
 RATED_BY_PEOPLE_WEIGHT, GENERATED_WEIGHT, MADE_UP_WEIGHT = 5.0, 3.0, 0.3
