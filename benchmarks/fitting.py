@@ -159,7 +159,7 @@ def main() -> None:
     parser.add_argument("--model", default=Settings.model)
     parser.add_argument("--opinions-only", action="store_true", help="skip the shuffles and the simulation")
     arguments = parser.parse_args()
-    ads = [json.loads(line) for line in (arguments.data / "ads/ads.jsonl").read_bytes().splitlines()]
+    ads = [json.loads(line) for line in (arguments.data / "ads/manifest.jsonl").read_bytes().splitlines()]
     ads = [ad | {"file": (arguments.data / "ads" / ad["file"]).resolve()} for ad in ads]
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_CACHE_HOME"] = folder  # No embedding is cached at the start.
