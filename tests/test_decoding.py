@@ -198,6 +198,15 @@ def test_a_tiff_gives_its_first_page_and_says_so():
     assert decoded.image.getpixel((5, 5)) == pytest.approx((255, 0, 0), abs=6)
 
 
+@pytest.mark.parametrize("image_format", ["JPEG", "BMP"])
+@pytest.mark.parametrize("size", [(1, 1), (40, 30), (385, 383), (728, 90), (160, 600), (1081, 1351), (1793, 1025)])
+def test_the_fast_resize_differs_only_by_rounding(image_format, size):
+    encoded = encode(noise(size[0] // 3 + 1, size[1] // 3 + 1).resize(size, Image.Resampling.NEAREST), image_format)
+    error = np.asarray(decode(encoded, 384, exact=False).image, int) - np.asarray(decode(encoded, 384).image)
+    assert abs(error).max() <= 2
+    assert abs(error.mean()) < 0.02
+
+
 def test_reduced_jpeg_decoding_matches_a_plain_resize():
     large = AD.resize((3001, 2503))
     decoded = decode(encode(large, "JPEG", quality=95), 384)

@@ -18,6 +18,7 @@ from adsight.images.formats.raster import UPRIGHT_BY_ORIENTATION, Raster, too_ma
 from adsight.images.letterbox import fitted_size
 from adsight.images.modes import eight_bit, in_mode
 from adsight.images.pixels import Pixels
+from adsight.images.resizing import resized
 from adsight.images.transparency import revealed
 from adsight.sources.limits import MAX_FILE_BYTES, check_file_size
 
@@ -49,13 +50,16 @@ class Decoded:
     """Gives what `decode` would, without reading the file again. None for a JPEG, which is read at a reduced size."""
 
 
-def decode(encoded: bytes | Pixels, longest_side: LongestSide = None) -> Decoded:
-    """Decodes a file, resized to `longest_side` if given, which is much faster than resizing later."""
+def decode(encoded: bytes | Pixels, longest_side: LongestSide = None, exact: bool = True) -> Decoded:
+    """Decodes a file, resized to `longest_side` if given, which is much faster than resizing later.
+
+    `exact` is as for `resized`, and applies to `Decoded.image` alone.
+    """
     check_file_size(len(encoded))
     if encoded == b"":
         raise ScoringError(ErrorCode.UNREADABLE_IMAGE, "the file is empty")
     try:
-        return _decode(encoded, longest_side)
+        return _decode(encoded, longest_side, exact)
     except ScoringError:
         raise
     except Image.DecompressionBombError:
@@ -106,20 +110,20 @@ def looks_like_image(first_bytes: bytes) -> bool:
     return any(accepts and accepts(first_bytes) for _, accepts in (Image.OPEN[name] for name in FORMATS))
 
 
-def _decode(encoded: bytes | Pixels, longest_side: LongestSide) -> Decoded:
+def _decode(encoded: bytes | Pixels, longest_side: LongestSide, exact: bool) -> Decoded:
     raster = _read(encoded, longest_side)
     stored = revealed(eight_bit(raster.image))
     shown = functools.partial(_shown, raster, stored)
     size = raster.size[::-1] if raster.orientation in _SIDEWAYS_ORIENTATIONS else raster.size
     is_jpeg = isinstance(encoded, bytes) and encoded.startswith(jpeg.SIGNATURE)
     kept = (None, None) if is_jpeg else (stored, shown)
-    return Decoded(shown(longest_side), size, raster.has_several_frames, raster.frame_number, *kept)
+    return Decoded(shown(longest_side, exact), size, raster.has_several_frames, raster.frame_number, *kept)
 
 
-def _shown(raster: Raster, stored: Image.Image, longest_side: LongestSide) -> Image.Image:
+def _shown(raster: Raster, stored: Image.Image, longest_side: LongestSide, exact: bool = True) -> Image.Image:
     (width, height), reduction = raster.size, raster.reduction
     # Resizing comes first, so that colour and rotation cost the same for a file of any size.
-    pixels = _resized(stored, _target(raster.size, longest_side), (0, 0, width / reduction, height / reduction))
+    pixels = resized(stored, _target(raster.size, longest_side), (width / reduction, height / reduction), exact)
     pixels = _srgb_on_white(pixels, raster.profile)
     if raster.orientation in UPRIGHT_BY_ORIENTATION:
         pixels = pixels.transpose(UPRIGHT_BY_ORIENTATION[raster.orientation])
@@ -140,15 +144,6 @@ def _read(encoded: bytes | Pixels, longest_side: LongestSide, grey: bool = False
 def _target(size: tuple[int, int], longest_side: LongestSide) -> tuple[int, int]:
     side = longest_side(size) if callable(longest_side) else longest_side
     return fitted_size(*size, side) if side else size
-
-
-def _resized(image: Image.Image, size: tuple[int, int], box: tuple[float, float, float, float]) -> Image.Image:
-    # Generators often save an alpha channel that hides nothing.
-    if image.mode.endswith("A") and np.asarray(image.getchannel("A")).min() == 255:
-        image = image.convert(image.mode.removesuffix("A"))
-    # Pillow would premultiply alpha itself, but would then skip the fast first reduction.
-    premultiplied = image.convert(image.mode.replace("A", "a")) if image.mode.endswith("A") else image
-    return in_mode(premultiplied.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=2.0), image.mode)
 
 
 def _srgb_on_white(image: Image.Image, profile: bytes | None) -> Image.Image:

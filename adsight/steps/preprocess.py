@@ -38,7 +38,9 @@ class Preprocessor:
 
     def __call__(self, inputs: Tensors) -> Tensors:
         side, max_tiles = self.shapes.canvas_side, self.shapes.max_tiles
-        decoded = decode(inputs["image"].item(), lambda size: unfolded_length(size, side, max_tiles))
+        # Bundles of format 1, which never fold, keep their scores to the last digit.
+        exact = max_tiles == 1
+        decoded = decode(inputs["image"].item(), lambda size: unfolded_length(size, side, max_tiles), exact)
         outputs = self.without_pixels(inputs, decoded.size) | self.canvases(decoded.image, decoded.size)
         outputs["first_frame_only"] = np.array([[decoded.first_frame_only]])
         outputs["frame_number"] = np.array([[decoded.frame_number]], np.int32)
