@@ -27,8 +27,8 @@ class _Grid(NamedTuple):
 def quantise_matrices(nodes: list[onnx.NodeProto], weights: Weights, channels: Weights) -> list[onnx.NodeProto]:
     """`channels` has, by matrix, the low, the mean and the high of each channel that it reads.
 
-    Matrices that read the same tensor need one entry between them. One without an entry, as in format 1, leaves its
-    input to the runtime, which scales each token by itself and takes a third longer.
+    Matrices that read the same tensor need one entry between them. One without an entry leaves its input to the
+    runtime, which scales each token by itself: that is more exact, and takes a third longer.
     """
     large = {
         node.output[0]: node.input[0]

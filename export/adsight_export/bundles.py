@@ -11,6 +11,7 @@ from adsight.bundle import MANIFEST, NORMS_FILE, open_bundle, seal_bundle
 from adsight.ensemble import graph_steps
 from adsight.errors import AdsightError
 from adsight.networks.eager import module_step
+from adsight.networks.encoder import EncoderSize
 from adsight.networks.presets import Preset
 from adsight.networks.weights import load_weights
 from adsight.pipeline import run_one
@@ -39,7 +40,8 @@ def build_bundle(preset: Preset, weights: Path, ads: Sequence[str], folder: Path
     samples = [preprocessed(ad, preset.shapes) for ad in ads[:: -(-len(ads) // MAX_ADS)]]
     checked = [run_one(eager, sample) for sample in samples[::CHECKED_EVERY]]
     del samples[::CHECKED_EVERY]
-    calibration = Calibration(networks)
+    # Fixed scales would triple the whole encoder's int8 error. The small one bears them well.
+    calibration = Calibration(networks, with_matrices=preset.encoder != EncoderSize())
     with calibration.watching():
         for sample in tqdm(samples, "calibration", mininterval=5):
             run_one(eager, sample)

@@ -24,9 +24,9 @@ HEADROOM, LEAST_ROOM_PERCENTILE = 1.25, 70
 
 
 class Calibration:
-    def __init__(self, networks: dict[str, nn.Module]) -> None:
+    def __init__(self, networks: dict[str, nn.Module], with_matrices: bool) -> None:
         self._convolutions = _matching(networks, INT8_CONVOLUTIONS, nn.Conv2d)
-        self._matrices = _matching(networks, INT8_MATRICES, nn.Linear)
+        self._matrices = _matching(networks, INT8_MATRICES, nn.Linear) if with_matrices else {}
         self._seen: dict[nn.Module, list[NDArray[np.float32]]] = {
             layer: [] for layers in (self._convolutions, self._matrices) for layer in layers.values()
         }
