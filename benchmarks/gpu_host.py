@@ -23,7 +23,7 @@ from adsight.ensemble import GRAPH_STEPS, MAX_REQUEST_ADS, Step, Tensors, graph_
 from adsight.pipeline import load_step
 from adsight.settings import Settings
 from adsight.steps.base import Outcome, RunStep
-from adsight.triton import malloc
+from adsight.system import malloc
 from adsight.triton.gpu import GpuServer, read_config
 from adsight.triton.installation import Installation, find_installation
 from adsight.triton.listener import Listener

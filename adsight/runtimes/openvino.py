@@ -21,6 +21,7 @@ from adsight.ensemble import Step, Tensors
 from adsight.runtimes.cache import cached_bytes, derivation_hash
 from adsight.settings import Settings
 from adsight.steps.base import Forward
+from adsight.system import malloc
 
 # `import openvino` loads its model converter, which sends telemetry. A None entry makes that import fail quietly.
 _CONVERTER = "openvino.tools.ovc"
@@ -65,6 +66,7 @@ def load(derive: Callable[[], bytes], source_hash: str, step: Step, settings: Se
     def new_request() -> Any:
         options = _OPTIONS | {"INFERENCE_NUM_THREADS": threads}
         model = openvino.Core().import_model(openvino.Tensor(compiled, shared_memory=True), "CPU", options)
+        malloc.return_free_memory()
         return model.create_infer_request()
 
     return _Copies(step, new_request, count)

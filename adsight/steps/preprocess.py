@@ -16,10 +16,10 @@ from adsight.images.geometry import callers_box
 from adsight.images.letterbox import frame_of, letterbox, to_canvas
 from adsight.placements import Placement, scored_with
 from adsight.steps.base import DECODED
+from adsight.system import malloc
 from adsight.vocabulary import KINDS
 
 MOST_PIXELS_KEPT = 2048 * 2048
-_HEAP_BLOCK_BYTES = 12 * 2**20
 _NOTHING = np.array([[b""]], object)
 
 
@@ -32,9 +32,7 @@ class Preprocessor:
     precision: str = ""
 
     def __post_init__(self) -> None:
-        # glibc keeps free memory up to twice the largest block that it has unmapped. Until one is this large, it
-        # gives a 1024 px picture's buffers back after each ad, and the page faults cost as much as decoding a WebP.
-        np.empty(_HEAP_BLOCK_BYTES, np.uint8)
+        malloc.keep_picture_buffers()
 
     def __call__(self, inputs: Tensors) -> Tensors:
         side, max_tiles = self.shapes.canvas_side, self.shapes.max_tiles

@@ -18,7 +18,8 @@ from typing import IO, Protocol
 import psutil
 
 from adsight.errors import AdsightError
-from adsight.triton import guardian, malloc
+from adsight.system import malloc
+from adsight.triton import guardian
 from adsight.triton.listener import LOOPBACK
 from adsight.triton.spool import SPOOL_VARIABLE
 

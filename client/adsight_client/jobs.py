@@ -16,8 +16,8 @@ from adsight.ads import ONE_PIXEL_GIF
 from adsight.explain.options import SALIENCY_SOURCES
 from adsight.images.sources import ImageFinder
 from adsight.scorer.base import ConcurrentScorer
+from adsight.system import malloc
 from adsight.system.command_line import add_settings_options, chosen_settings
-from adsight.triton import malloc
 from adsight.vocabulary import KINDS
 from adsight_client.client import DEFAULT_IN_FLIGHT, DEFAULT_TIMEOUT_S, Client, Tls
 from adsight_client.inputs import count_ads, list_ads, unpacked, with_left_out

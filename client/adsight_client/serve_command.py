@@ -11,8 +11,8 @@ from pathlib import Path
 
 from adsight.errors import AdsightError
 from adsight.settings import Settings
+from adsight.system import malloc
 from adsight.system.command_line import add_settings_options, chosen_settings
-from adsight.triton import malloc
 from adsight.triton.listener import Listener
 
 
