@@ -160,3 +160,18 @@ def test_a_replica_that_lacks_an_output_is_passed_over_as_an_older_one(server):
     with pytest.raises(ScoringError, match=r"unavailable: .* runs an older adsight"):
         replica.infer(Ad(AD).to_tensors(), [*request_for()[1], "of_a_later_release"], time.monotonic() + 60)
     replica.close()
+
+
+def test_a_long_backlog_leaves_no_tasks_to_pile_up():
+    turn, queued = threading.Semaphore(0), []
+    batcher = Batcher(lambda jobs: turn.acquire() and jobs, size=8, workers=1)
+    futures = [*map(batcher.submit, range(24))]
+    for _ in range(50):
+        futures += map(batcher.submit, range(8))
+        turn.release()
+        queued.append(batcher._pool._work_queue.qsize())
+        futures[-32].result(timeout=10)
+    turn.release(len(futures))
+    assert [future.result() for future in futures] == [*range(24), *[*range(8)] * 50]
+    assert max(queued) < 64
+    batcher.close()

@@ -24,19 +24,23 @@ class Batcher(Generic[Job, Outcome]):
         self._room = in_flight or size * workers
         self._pool = ThreadPoolExecutor(workers, thread_name_prefix="adsight")
         self._waiting: deque[tuple[Job, Future[Outcome]]] = deque()
+        self._tasks = 0  # Those in the pool that have yet to take their jobs.
         self._changed = threading.Condition(threading.Lock())
         self._taking = threading.Lock()  # So that a finished batch wakes one worker, and not all.
 
     def submit(self, job: Job) -> Future[Outcome]:
         with self._changed:
-            self._pool.submit(self._run_next)
+            # A batch uses one of its jobs' tasks, and the rest would pile up for as long as there is a backlog.
+            if self._tasks <= len(self._waiting):
+                self._pool.submit(self._run_next)
+                self._tasks += 1
             self._waiting.append((job, future := Future[Outcome]()))
         return future
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
         with self._changed:
-            waiting, self._waiting = self._waiting, deque()
+            waiting, self._waiting, self._tasks = self._waiting, deque(), 0
         for _, future in waiting:
             future.cancel()
         self._pool.shutdown()
@@ -49,7 +53,7 @@ class Batcher(Generic[Job, Outcome]):
             if count > 1:
                 count = next((row or 1 for row in range(count) if self._goes_alone(self._waiting[row][0])), count)
             taken = [self._waiting.popleft() for _ in range(count)]
-            self._room -= count
+            self._room, self._tasks = self._room - count, self._tasks - 1
         try:
             self._run_batch([(job, future) for job, future in taken if future.set_running_or_notify_cancel()])
         finally:
