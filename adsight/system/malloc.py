@@ -6,7 +6,7 @@ import platform
 import numpy as np
 
 _MMAP_THRESHOLD, _TRIM_THRESHOLD = 12 * 2**20, 24 * 2**20
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(_MMAP_THRESHOLD), "MALLOC_TRIM_THRESHOLD_": str(_TRIM_THRESHOLD)}
 """`return_large_blocks`, for a process that is yet to start."""
@@ -26,8 +26,9 @@ def keep_picture_buffers() -> None:
     np.empty(_MMAP_THRESHOLD, np.uint8)
 
 
-def keep_files_off_the_heap() -> None:
-    """For a client, whose threads' heaps would otherwise creep up through a long job."""
+def keep_one_small_heap() -> None:
+    """For a client, whose threads would each have a heap that creeps up through a long job. Files stay off it."""
+    _call("mallopt", _M_ARENA_MAX, 1)
     _call("mallopt", _M_MMAP_THRESHOLD, 64 * 2**10)
 
 

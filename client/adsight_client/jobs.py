@@ -163,7 +163,7 @@ def _open_scorer(arguments: argparse.Namespace) -> ConcurrentScorer:
         return Scorer(**settings)
     if settings:
         raise AdsightError(f"--{next(iter(settings))} has no effect with --server; give it to `adsight serve`")
-    malloc.keep_files_off_the_heap()
+    malloc.keep_one_small_heap()
     tls = Tls(arguments.tls_ca, arguments.tls_cert, arguments.tls_key)
     secure = arguments.tls or tls != Tls()
     return Client(
