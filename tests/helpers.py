@@ -35,6 +35,11 @@ def run(*command, **options):
     return subprocess.run([*map(str, command)], capture_output=True, text=True, timeout=600, **options)
 
 
+def run_on_a_full_disk(*command, room=1000):
+    """`preexec_fn` would fork this process, whose gRPC threads now and then abort the child."""
+    return run("prlimit", f"--fsize={room}", *command)
+
+
 def records(text):
     return [json.loads(line) for line in text.splitlines()]
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -32,7 +31,7 @@ from adsight_client.parquet.schema import SCHEMA
 from adsight_client.parquet.stores import Disk
 from adsight_client.result_file import ResultFile
 from harness import ADSIGHT
-from helpers import LEADERBOARD, RECTANGLE, ROOT, run
+from helpers import LEADERBOARD, RECTANGLE, ROOT, run_on_a_full_disk
 
 OUT = "scores.parquet"
 BOX = (1, 2, 30, 40)
@@ -211,8 +210,7 @@ def test_two_jobs_cannot_share_it(score, ads, expected):
 def test_a_full_disk_is_named_and_loses_no_row(server, score, ads):
     score("ads", "--out", OUT)
     before = Path(OUT).read_bytes()
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))  # noqa: E731
-    full = run(ADSIGHT, "score", RECTANGLE, "--out", OUT, "--server", server.address, preexec_fn=limit)
+    full = run_on_a_full_disk(ADSIGHT, "score", RECTANGLE, "--out", OUT, "--server", server.address)
     assert (full.returncode, Path(OUT).read_bytes(), sorted(os.listdir())) == (2, before, ["ads", OUT])
     assert full.stderr.startswith(f"adsight: error: cannot write {OUT}: ")
     assert full.stderr.endswith("File too large\n")

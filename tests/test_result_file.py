@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import os
-import resource
 import shutil
 import subprocess
 from pathlib import Path
@@ -16,7 +15,7 @@ from adsight.errors import ErrorCode
 from adsight_client.cli import main
 from adsight_client.result_file import ResultFile
 from harness import ADSIGHT
-from helpers import FEED, LEADERBOARD, RECTANGLE, ROOT, records, run, wait_until
+from helpers import FEED, LEADERBOARD, RECTANGLE, ROOT, records, run, run_on_a_full_disk, wait_until
 
 AWKWARD_NAMES = ["=a.png", 'b,"\n".png', os.fsdecode(b"c\xff.png")]
 
@@ -272,8 +271,7 @@ def test_files_of_the_first_release_that_were_cut_short_resume(score, suffix):
 def test_a_full_disk_names_the_file_and_leaves_all_as_it_was(server, arguments, unwritten):
     shutil.copytree(ROOT / "tests/released", ".", dirs_exist_ok=True)
     before = {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))  # noqa: E731
-    full = run(ADSIGHT, *arguments, "--server", server.address, preexec_fn=limit)
+    full = run_on_a_full_disk(ADSIGHT, *arguments, "--server", server.address)
     assert (full.returncode, full.stderr) == (2, f"adsight: error: cannot write {unwritten}: File too large\n")
     assert {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")} == before
 
@@ -296,7 +294,7 @@ def test_a_job_survives_a_full_disk_and_three_kills(server):
     out = Path("scores.jsonl")
     command = [ADSIGHT, "score", *names, "--out", out, "--server", server.address]
 
-    full = run(*command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)))
+    full = run_on_a_full_disk(*command, room=5000)
     assert (full.returncode, out.stat().st_size) == (2, 5000)
     assert full.stderr == "adsight: error: cannot write scores.jsonl: File too large\n"
     for lines in (30, 60, 90):

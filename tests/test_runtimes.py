@@ -53,8 +53,8 @@ def test_first_calls_at_the_same_moment_agree_and_do_not_hang(attempt):
 
 
 FORKS = """
-import multiprocessing, os, signal, sys
-from adsight import Scorer
+import multiprocessing, os, pytest, signal, sys
+from adsight import AdsightError, Scorer
 
 def score(ad):
     signal.alarm(200)
@@ -69,6 +69,9 @@ running[0].result()
 with multiprocessing.get_context("fork").Pool(1) as pool:
     assert pool.map(score, [ad]) == [alone]
 if not os.fork():  # As gunicorn's workers do, this child leaves through the interpreter's own exit.
+    signal.alarm(200)
+    with pytest.raises(AdsightError, match="before a fork"):
+        parent.score(ad)
     sys.exit(score(ad) != alone)
 assert os.wait()[1] == 0
 assert [each.result().scores.aesthetic for each in running] == [parent.score(ad).scores.aesthetic] * 4
@@ -77,6 +80,6 @@ print("done")
 
 
 @pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
-def test_a_forked_child_makes_its_own_scorer_and_the_parents_goes_on(runtime):
+def test_a_forked_child_must_make_its_own_scorer_and_the_parents_goes_on(runtime):
     finished = run(sys.executable, "-c", FORKS, runtime, RECTANGLE)
     assert (finished.stdout, finished.returncode) == ("done\n", 0), finished.stderr

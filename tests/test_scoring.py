@@ -2,14 +2,13 @@
 
 import itertools
 import json
-import multiprocessing
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from adsight import Ad, AdsightError, Failure, Result, Scorer, ScoringError
+from adsight import Ad, Failure, Result, Scorer, ScoringError
 from adsight.ads import MAX_FILE_BYTES
 from adsight.settings import Settings
 from adsight.triton.listener import Listener
@@ -161,17 +160,6 @@ def test_wrong_argument_types_are_named(scorer):
         scorer.score(np.zeros((8, 8, 3)).tolist())
     with pytest.raises(TypeError, match="use score"):
         scorer.score_many("ad.jpg")
-
-
-def test_a_forked_child_gets_an_error_and_not_a_hang(scorer):
-    def use():
-        with pytest.raises(AdsightError, match="before a fork"):
-            scorer.score(RECTANGLE)
-
-    child = multiprocessing.get_context("fork").Process(target=use)
-    child.start()
-    child.join(20)
-    assert child.exitcode == 0
 
 
 @pytest.mark.parametrize(
