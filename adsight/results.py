@@ -108,7 +108,7 @@ class Result:
             round(place + 0 * score, 1)
             for place, score in zip(row["percentiles"].tolist(), scores.values(), strict=True)
         ]
-        elements = [_element(row, index) for index in range(row["element_count"].item())]
+        elements = _elements(row)
         explanation = Explanation.decoded(row["explanation"].item()) if "explanation" in row else None
         explanation = explanation and explanation.for_style(
             ATTRIBUTE_LABELS["visual_style"][row["visual_style"].argmax()]
@@ -212,9 +212,13 @@ def _names(outcome: Result | Failure) -> dict[str, Any]:
     return {"file": outcome.file} if outcome.id is None else {"file": outcome.file, "id": outcome.id}
 
 
-def _element(row: Tensors, index: int) -> Element:
-    confidence, attention = (_number(row[name][index]) for name in ("element_confidences", "element_attention"))
-    return Element(KINDS[row["element_kinds"][index]], as_box(row["element_boxes"][index]), confidence, attention)
+def _elements(row: Tensors) -> list[Element]:
+    """Column by column: one at a time, they would hold Python's lock longer than a GPU takes to score the ad."""
+    count = row["element_count"].item()
+    kinds = (KINDS[kind] for kind in row["element_kinds"][:count].tolist())
+    boxes = row["element_boxes"][:count].round().astype(int).tolist()
+    shares = np.array([row["element_confidences"][:count], row["element_attention"][:count]], float).round(DECIMALS)
+    return [*map(Element, kinds, map(tuple, boxes), *shares.tolist())]
 
 
 def _placement_fit(name: str, row: Tensors, elements: list[Element]) -> PlacementFit:

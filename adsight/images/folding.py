@@ -4,6 +4,8 @@ Each strip is a *tile*: the window that it shows of the letterboxed canvas, then
 `x1, y1, x2, y2` in canvas fractions. Any other ad is its own letterbox. `adsight.networks.unfolding` is the way back.
 """
 
+import functools
+
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -50,6 +52,11 @@ def fold(
 
 def tiles_of(size: tuple[int, int], side: int, max_tiles: int) -> NDArray[np.float32]:
     """(max_tiles, 8). With fewer strips than that, the last is repeated."""
+    return _tiles_of(size, side, max_tiles).copy()
+
+
+@functools.lru_cache(maxsize=256)  # Ads come in few sizes.
+def _tiles_of(size: tuple[int, int], side: int, max_tiles: int) -> NDArray[np.float32]:
     origin, extent = np.tile(frame_of(size, side)[:4].reshape(2, 2), 2)
     zoomed_size, cuts, places = _strips(size, side, max_tiles)
     tiles = np.hstack([origin + extent * cuts / (zoomed_size * 2), places / side]).astype(np.float32)
