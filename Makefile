@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 
 .PHONY: demo test test-full browser weights gpu-check constraints
 
@@ -13,6 +13,7 @@ test: .venv-dev/installed
 	OMP_NUM_THREADS=1 .venv-dev/bin/pytest --numprocesses 2 --dist loadfile
 
 test-full: test browser
+	.venv-dev/bin/adsight install-triton --runtime torch-cpu
 	.venv-dev/bin/pytest -m full
 
 # Chromium and axe-core, for the tests of pages. Outside Debian, install chromium and npm yourself first.
@@ -20,7 +21,7 @@ APT_GET = $(if $(filter 0,$(shell id -u)),,sudo )apt-get
 MISSING = $(strip $(foreach program,chromium npm,$(if $(shell command -v $(program)),,$(program))))
 browser: .venv-dev/installed
 	$(if $(MISSING),$(APT_GET) update && $(APT_GET) install --yes --no-install-recommends $(MISSING) fonts-liberation)
-	npm install --silent --no-save --no-package-lock --ignore-scripts --prefix .venv-dev axe-core@4.14.1
+	npm install --silent --no-save --no-package-lock --ignore-scripts --prefix .venv-dev axe-core@4.14.2
 
 # Makes the shipped presets again, in adsight/bundles. It resumes: make weights DATA=path/to/data
 TRAIN = .venv-dev/bin/adsight-train
@@ -65,8 +66,10 @@ constraints:
 .venv/installed: EXTRAS = serve
 .venv-dev/installed: EXTRAS = serve,large,fit,align,bench,tensorrt-check,dev
 .venv-gpu/installed: EXTRAS = large,gpu,tensorrt,torch-tensorrt,bench
-%/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 13) else "Triton needs Python 3.11 or 3.12: make PYTHON=python3.12 ...")'
-	$(PYTHON) -m venv $*
-	$*/bin/pip install --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
+# Torch-TensorRT is a release behind the pinned PyTorch.
+.venv/installed .venv-dev/installed: PINS = --constraint constraints.txt
+%/installed: pyproject.toml constraints.txt .python-version
+	$(PYTHON) -m venv --clear $*
+	$*/bin/pip install --quiet $(PINS) --editable ".[$(EXTRAS)]"
+	$(if $(findstring serve,$(EXTRAS)),$*/bin/adsight install-triton)
 	touch $@

@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import IO, Any, Protocol, TypeAlias
+from typing import IO, Any, Protocol
 
 import numpy as np
 from PIL import Image
@@ -30,9 +30,9 @@ class Array(Protocol):
     def ndim(self) -> int: ...
 
 
-ImageFile: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+type ImageFile = str | os.PathLike[str] | bytes | bytearray | memoryview
 """The path or URL of an image file, or that file's bytes."""
-Picture: TypeAlias = ImageFile | IO[bytes] | Image.Image | Array
+type Picture = ImageFile | IO[bytes] | Image.Image | Array
 
 ONE_PIXEL_GIF = b"GIF89a\1\0\1\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
 

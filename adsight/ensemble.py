@@ -9,7 +9,7 @@ Triton deadlocks on a request for some outputs if one of them also feeds a step.
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +34,7 @@ FAIL_ALONE = "fail_alone"
 REFUSAL = "adsight_refusal"
 """The one in which the gate tells preprocess why it must not decode a request's only ad."""
 
-Tensors: TypeAlias = dict[str, NDArray[Any]]
+type Tensors = dict[str, NDArray[Any]]
 """Tensors by name, each with a leading batch axis, which is 1 long for one ad."""
 
 

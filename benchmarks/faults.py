@@ -1,15 +1,14 @@
 """Faults for testing explanations. They share no code with the damages that training makes, and use other methods."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Pixels: TypeAlias = NDArray[np.uint8]
-Boxes: TypeAlias = list[tuple[int, int, int, int]]
-Fault: TypeAlias = Callable[[Pixels, Boxes, np.random.Generator], Pixels]
+type Pixels = NDArray[np.uint8]
+type Boxes = list[tuple[int, int, int, int]]
+type Fault = Callable[[Pixels, Boxes, np.random.Generator], Pixels]
 
 
 def blurred(pixels: Pixels, _: Boxes, rng: np.random.Generator) -> Pixels:
@@ -39,7 +38,7 @@ def scrambled_lettering(pixels: Pixels, lines: Boxes, rng: np.random.Generator) 
 
 
 def warped_logo(pixels: Pixels, logos: Boxes, rng: np.random.Generator) -> Pixels:
-    rows, columns = np.indices(pixels.shape[:2], np.float32)
+    rows, columns = map(np.array, np.indices(pixels.shape[:2], np.float32))
     for x1, y1, x2, y2 in logos:
         size, at = max(4, min(x2 - x1, y2 - y1)), np.s_[y1:y2, x1:x2]
         rows[at] += 0.22 * size * np.sin(columns[at] * 8 / size + rng.uniform(0, 6))

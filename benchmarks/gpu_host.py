@@ -5,11 +5,10 @@ They keep every tensor in the host's memory, so Triton copies features here that
 """
 
 import math
-import os
 import sys
 import tempfile
 import time
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from subprocess import PIPE, Popen
@@ -18,11 +17,9 @@ import numpy as np
 import psutil
 from google.protobuf.json_format import MessageToDict
 
-from adsight.bundle import Bundle, open_bundle
-from adsight.ensemble import GRAPH_STEPS, MAX_REQUEST_ADS, Step, Tensors, graph_steps
-from adsight.pipeline import load_step
+from adsight.bundle import open_bundle
+from adsight.ensemble import GRAPH_STEPS, MAX_REQUEST_ADS, graph_steps
 from adsight.settings import Settings
-from adsight.steps.base import Outcome, RunStep
 from adsight.system import malloc
 from adsight.triton.gpu import GpuServer, read_config
 from adsight.triton.installation import Installation, find_installation
@@ -37,26 +34,10 @@ PARTS = ("Decoding", "The rest of preprocess", "Triton", "The gate", "The client
 _STAND_IN = """
     import sys
     sys.path.append({benchmarks!r})
-    import gpu_host
-    load_step = staticmethod(gpu_host.stand_in)
+    import stand_ins
+    load_step = staticmethod(stand_ins.stand_in)
 """
 _SERVER = "import sys, gpu_host; gpu_host.serve(*sys.argv[1:])"
-
-
-def stand_in(bundle: Bundle, step: Step, settings: Settings, pool: Executor | None) -> RunStep:
-    """An engine gives every ad one real ad's outputs. Preprocess is real, and keeps count of its time."""
-    if step.name in GRAPH_STEPS:
-        outputs = dict(np.load("models/sample.npz"))
-        return lambda ads: [outputs] * len(ads)
-    run, spent_s = load_step(bundle, step, settings, pool), np.memmap(f"{os.getpid()}.spent", float, "w+", shape=1)
-
-    def timed(ads: list[Tensors]) -> list[Outcome]:
-        started = time.process_time()
-        outcomes = run(ads)
-        spent_s[0] += time.process_time() - started
-        return outcomes
-
-    return timed
 
 
 class StandInServer(GpuServer):
@@ -76,7 +57,7 @@ def write_repository(folder: Path, model: str) -> None:
     write_gpu_repository(folder, Settings(model), folder.parent)
     sample = probe_tensors(bundle)[0]
     made = (tensor.name for step in graph_steps(bundle.shapes) for tensor in step.outputs)
-    np.savez(folder / "sample.npz", **{name: sample[name] for name in made})
+    np.savez(folder / "sample.npz", **{name: sample[name] for name in made})  # type: ignore[arg-type]
     for name in GRAPH_STEPS:
         config = MessageToDict(read_config(folder, name), preserving_proto_field_name=True)
         del config["platform"], config["model_warmup"]

@@ -170,7 +170,7 @@ def check_spoilt(scorer: Scorer, examples: list[Example], rng: random.Random) ->
     def through_its_text(example: Example) -> Image.Image:
         """A fifth to two fifths of the largest line is lost, at the side that is nearer."""
         image, lines = example.image(None), copy_lines(example)
-        left, _, right, _ = lines.in_pixels(image.size)[area(lines.xyxy).argmax()]
+        left, _, right, _ = lines.in_pixels(image.size)[area(lines.xyxy).argmax()].tolist()
         lost = round(rng.uniform(0.2, 0.4) * (right - left))
         return image.crop(
             (left + lost, 0, image.width, image.height)

@@ -16,7 +16,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -41,7 +41,7 @@ WEB_DELAY_S = 0.05
 RAY_TASKS_A_CORE = 8
 JOB_SIZES = (2_000, 20_000)
 
-Way: TypeAlias = Callable[[], Iterable[Any]]
+type Way = Callable[[], Iterable[Any]]
 
 
 class DistantFiles(Files):

@@ -1,10 +1,13 @@
 # From the top of a clone: docker build --file deploy/cpu.Dockerfile --tag adsight:cpu .
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim
 
 # Triton's Python backend links to it.
 RUN apt-get update && apt-get install --yes --no-install-recommends libexpat1 && rm -r /var/lib/apt/lists
 COPY . /opt/adsight
+# Triton's Python 3.12 must lie where the server's user can read it.
+ENV UV_PYTHON_INSTALL_DIR=/opt/python UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
 RUN pip install --no-cache-dir --constraint /opt/adsight/constraints.txt --editable "/opt/adsight[serve,large]" \
+    && adsight install-triton \
     && install --directory --owner 10001 --group 10001 /cache
 
 # numpy would start, in every process, a thread for each of the host's cores, whatever the container's limit.

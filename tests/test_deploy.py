@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import os
 import re
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -12,7 +14,6 @@ from kubernetes_validate import validate
 from adsight.triton.callers import CONNECTION_AGE_S
 from adsight.triton.gate import DRAIN_S
 from adsight.triton.guardian import GRACE_S
-from adsight.triton.installation import find_installation
 from adsight.triton.listener import Listener
 from adsight_client import serve_command
 from helpers import RECTANGLE, ROOT, metric, run
@@ -54,7 +55,7 @@ def test_the_pod_has_room_for_the_servers_bound():
 
 
 def test_the_probe_passes_only_while_ads_are_scored(server):
-    environment = find_installation().environment()
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
     absent = Listener(port=0).checked().address
     with http_for(server) as http:
         web = http.url.removeprefix("http://")

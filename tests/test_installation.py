@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from adsight.triton.environment import FOLDER
 from harness import serving
 from helpers import FEED, ROOT, records, run
 
@@ -49,6 +50,7 @@ def test_the_wheel_scores_and_serves(expected):
     assert run(python, "-c", "import adsight; print(adsight.__file__)").stdout.startswith(str(environment))
 
     assert records(run(adsight, "score", FEED).stdout) == [expected[FEED].to_dict()]
+    (environment / FOLDER.name).symlink_to(FOLDER)
     with serving(command=adsight) as (_, address):
         assert records(run(adsight, "score", FEED, "--server", address).stdout) == [expected[FEED].to_dict()]
 

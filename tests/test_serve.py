@@ -7,6 +7,7 @@ import socket
 import sys
 import tempfile
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -110,24 +111,28 @@ def test_a_taken_port_is_explained():
     assert re.search(r"cannot listen on port \d+ .*already in use; check .*--port", finished.stderr)
 
 
-def test_numpy_2_is_explained(monkeypatch):
-    monkeypatch.setattr(installation.np, "__version__", "2.4.0")
-    with pytest.raises(AdsightError, match=r"needs numpy < 2, and this is 2\.4\.0; run `pip install"):
-        installation.find_installation()
-
-
 def test_a_missing_libpython_is_explained(tmp_path):
-    real, broken = installation.find_installation(), installation.Installation(tmp_path / "pytriton/tritonserver")
+    broken = replace(real := installation.find_installation(), root=tmp_path / "pytriton/tritonserver")
     broken.stub.parent.mkdir(parents=True)
     broken.stub.write_bytes(real.stub.read_bytes().replace(b"libpython3.", b"libpython9."))
     with pytest.raises(AdsightError, match="needs a shared libpython"):
         broken.check_libraries()
 
 
+WITH_A_BROKEN_STEP = """
+import dataclasses, sys
+from adsight.triton import server
+from adsight_client.cli import main
+real = server.find_installation()
+server.find_installation = lambda _: dataclasses.replace(real, import_path=[".", *real.import_path])
+sys.exit(main(["serve", "--port", "0"]))
+"""
+
+
 def test_a_step_that_cannot_load_is_explained(tmp_path):
     (tmp_path / "openvino.py").write_text("raise ImportError('a broken install')")
     with leaving_no_trace() as (environment, _):
-        finished = run(ADSIGHT, "serve", "--port", 0, env={**environment, "PYTHONPATH": str(tmp_path)})
+        finished = run(sys.executable, "-P", "-c", WITH_A_BROKEN_STEP, env=environment)
     assert finished.returncode == 2
     assert "a broken install" in finished.stderr
 

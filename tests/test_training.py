@@ -167,7 +167,7 @@ def test_a_drawn_element_is_boxed_exactly(kind):
     for seed in range(10):
         sticker = getattr(Designer(Fonts(unseen=False), [], np.random.default_rng(seed)), kind)((240, 240, 240))
         (box,) = sticker.boxes[sticker.boxes.are(kind)].in_pixels(sticker.image.size)
-        drawn = sticker.image.crop(tuple(box))
+        drawn = sticker.image.crop(tuple(box.tolist()))
         assert drawn.getbbox() == pytest.approx((0, 0, *drawn.size), abs=1)
 
 

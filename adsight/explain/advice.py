@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from adsight.images.geometry import Box, area, as_box, share_inside
 from adsight.placements import MOST_HIDDEN, Placement, hidden_shares
 from adsight.vocabulary import KIND_NAMES
 
-Ranked: TypeAlias = tuple[float, Advice]
+type Ranked = tuple[float, Advice]
 """A fix and its severity: from 9 the image is degraded, which garbles its text too, from 7 the ad is broken or misses
 its brief, from 4 the platform objects, and below that the design is flawed."""
 

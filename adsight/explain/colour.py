@@ -1,6 +1,6 @@
 """Measures of colour: A³'s hue and colourfulness tools, and contrast as WCAG defines it."""
 
-from typing import TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from PIL import Image
 from adsight.images.formats.colour_tags import srgb_to_linear
 from adsight.images.geometry import Box
 
-Pixels: TypeAlias = NDArray[np.uint8]
+type Pixels = NDArray[np.uint8]
 """(rows, columns, 3), RGB."""
 
 HUE_BINS = 12
@@ -35,7 +35,7 @@ def hue_clusters(pixels: Pixels) -> list[dict[str, float]]:
     bins = (hue * HUE_BINS + 0.5).astype(int) % HUE_BINS
     counts = np.bincount(bins, minlength=HUE_BINS)
     # A bin joins its fuller neighbour, so that one colour is not cut in two at a bin's edge.
-    neighbours = (np.arange(HUE_BINS)[:, None] + [0, -1, 1]) % HUE_BINS
+    neighbours: NDArray[Any] = (np.arange(HUE_BINS)[:, None] + [0, -1, 1]) % HUE_BINS
     uphill = neighbours[np.arange(HUE_BINS), counts[neighbours].argmax(axis=1)]
     peaks = uphill[uphill][bins]
     clusters = []

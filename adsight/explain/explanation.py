@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from adsight.images.geometry import Box
 from adsight.vocabulary import RULE_STAGES
@@ -88,9 +88,6 @@ class BriefFault:
 class BriefCheck:
     met: bool
     faults: tuple[BriefFault, ...]
-
-
-Boxed = TypeVar("Boxed", Advice, TextLine, Defect, BriefFault)
 
 
 @dataclass(frozen=True)
@@ -179,7 +176,9 @@ class Explanation:
         }
 
 
-def _boxed(kind: Callable[..., Boxed], records: list[dict[str, Any]]) -> tuple[Boxed, ...]:
+def _boxed[Boxed: (Advice, TextLine, Defect, BriefFault)](
+    kind: Callable[..., Boxed], records: list[dict[str, Any]]
+) -> tuple[Boxed, ...]:
     return tuple(kind(**each | {"box": each["box"] and tuple(each["box"])}) for each in records)
 
 

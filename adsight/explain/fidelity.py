@@ -68,7 +68,7 @@ def measure_detail(cut: bytes, size: tuple[int, int]) -> Detail:
         ]
     )
     busy, middling = per_crop[:, :BUSIEST_CROPS], per_crop[:, BUSIEST_CROPS:]
-    overall = np.log([max(size) / REFERENCE_SIDE, (ripple.max() + 1e-3) / (ripple.mean() + 1e-3)])
+    overall = np.log(np.array([max(size) / REFERENCE_SIDE, (ripple.max() + 1e-3) / (ripple.mean() + 1e-3)]))
     features = np.concatenate([busy.mean(axis=1), busy.max(axis=1), busy.min(axis=1), middling.mean(axis=1), overall])
     edge_pixels = float((steepest[-1] / steepest[0])[:BUSIEST_CROPS].min())
     return Detail(

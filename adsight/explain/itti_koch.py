@@ -1,13 +1,13 @@
 """Itti and Koch's saliency from intensity, colour and orientation contrast. It has no weights."""
 
 import functools
-from typing import TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-Maps: TypeAlias = NDArray[np.float32]
+type Maps = NDArray[np.float32]
 """(..., rows, columns)."""
 
 WORKING_PIXELS = 512 * 384
@@ -37,7 +37,7 @@ def feature_maps(image: Image.Image) -> dict[str, list[Maps]]:
     width, height = np.ceil(np.multiply(image.size, (WORKING_PIXELS / image.width / image.height) ** 0.5)).clip(
         16, 2048
     )
-    rgb = np.asarray(image.resize((int(width), int(height))), np.float32).transpose(2, 0, 1) / 255
+    rgb: Any = np.asarray(image.resize((int(width), int(height))), np.float32).transpose(2, 0, 1) / 255
     intensity = rgb.mean(axis=0)
     # Hue cannot be seen in the dark.
     r, g, b = rgb * (intensity > intensity.max() / 10) / intensity.clip(min=1e-3)

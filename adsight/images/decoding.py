@@ -5,7 +5,6 @@ import io
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +25,7 @@ from adsight.sources.limits import MAX_FILE_BYTES, check_file_size
 PLAIN_JPEG_PIXELS = 2048 * 2048
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF")
 
-LongestSide: TypeAlias = int | Callable[[tuple[int, int]], int] | None
+type LongestSide = int | Callable[[tuple[int, int]], int] | None
 """In pixels, or a function of the stored image's width and height."""
 
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)

@@ -1,13 +1,13 @@
 """Areas and overlaps of xyxy boxes."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adsight.errors import ErrorCode, ScoringError
 
-Box: TypeAlias = tuple[int, int, int, int]
+type Box = tuple[int, int, int, int]
 """x1, y1, x2, y2 in pixels of the upright image."""
 
 # Fractions overshoot 1 by rounding or bleed. A box between these two limits is no likelier to be pixels than those.
@@ -48,7 +48,7 @@ def as_coordinates(name: str, corners: Any) -> NDArray[np.float32]:
     raise ScoringError(ErrorCode.INVALID_REQUEST, f"{name} needs four finite numbers: x1, y1, x2, y2")
 
 
-def area(xyxy: NDArray[np.float32]) -> NDArray[np.float32]:
+def area(xyxy: NDArray[Any]) -> NDArray[np.float32]:
     return (xyxy[..., 2:] - xyxy[..., :2]).clip(min=0).prod(axis=-1)
 
 

@@ -5,7 +5,7 @@ upright image's width and height in pixels. The box mappings take numpy arrays a
 alike, so the exported graphs invert the letterbox with this same code.
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,8 @@ from PIL import Image
 FRAME_FIELDS = 6
 PADDING_GREY = 114
 
-Array = TypeVar("Array", bound=Any)
+type Array = Any
+"""A numpy array or a torch tensor."""
 
 
 def fitted_size(width: int, height: int, side: int) -> tuple[int, int]:
@@ -33,7 +34,9 @@ def letterbox(
     original_size = original_size or image.size
     left, top, width, height = place_on_canvas(original_size, side)
     canvas = np.full((side, side, 3), PADDING_GREY, np.uint8)
-    canvas[top : top + height, left : left + width] = image.resize((width, height), Image.Resampling.BICUBIC)
+    canvas[top : top + height, left : left + width] = np.asarray(
+        image.resize((width, height), Image.Resampling.BICUBIC)
+    )
     return canvas, frame_of(original_size, side)
 
 

@@ -89,7 +89,7 @@ def _from_array(given: Any) -> Image.Image:
     levels = _levels(pixels)
     if is_last and levels.shape[2] > 1:
         image = Image.fromarray(levels)
-        return image.copy() if image.readonly else image  # Pillow would go on reading the caller's memory.
+        return image.copy() if image.mode == "RGBA" else image  # Pillow would go on reading the caller's memory.
     bands = [Image.fromarray(band) for band in (levels.transpose(2, 0, 1) if is_last else levels)]
     return bands[0].copy() if len(bands) == 1 else Image.merge("RGBA"[: len(bands)], bands)
 

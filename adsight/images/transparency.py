@@ -31,4 +31,4 @@ def _laid_on(image: Image.Image, grey: int) -> Image.Image:
 
 def _edge_count(image: Image.Image) -> int:
     channels = np.array([np.asarray(band) for band in image.split()], np.int16)
-    return sum(np.count_nonzero(abs(np.diff(channels, axis=axis)).max(axis=0) > _VISIBLE_STEP) for axis in (1, 2))
+    return sum(int(np.count_nonzero(abs(np.diff(channels, axis=axis)).max(axis=0) > _VISIBLE_STEP)) for axis in (1, 2))

@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
 from adsight.ensemble import Step, Tensors
 from adsight.steps.base import RunStep, each_ad
 
-Device: TypeAlias = torch.device | str
+type Device = torch.device | str
 
 
 @torch.no_grad()

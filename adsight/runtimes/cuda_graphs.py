@@ -3,14 +3,13 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
 from adsight.ensemble import GPU_BATCHES
 
-Network: TypeAlias = Callable[..., Sequence[Tensor]]
+type Network = Callable[..., Sequence[Tensor]]
 
 _RECORDING = threading.Lock()  # PyTorch allows a process one capture at a time.
 

@@ -1,6 +1,6 @@
 """Runs convolutions in int8, with scales that were measured beforehand."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
@@ -10,7 +10,7 @@ from onnx import helper
 # AVX2 without VNNI adds pairs of products in 16 bits, which weights beyond 64 overflow.
 WEIGHT_LIMIT = 63
 
-Weights: TypeAlias = dict[str, NDArray[Any]]
+type Weights = dict[str, NDArray[Any]]
 
 
 def quantise_standardised(nodes: list[onnx.NodeProto], weights: Weights, scales: Weights) -> list[onnx.NodeProto]:

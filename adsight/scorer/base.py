@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from adsight.scorer.pickling import is_shared
 from adsight.scorer.prefetching import fetched_ahead
 from adsight.steps.base import WANTED, Outcome, RunStep, attempt
 
-Image: TypeAlias = Picture | Ad
+type Image = Picture | Ad
 
 
 class Extras(TypedDict, total=False):

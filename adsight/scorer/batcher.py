@@ -4,13 +4,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, TypeVar
-
-Job = TypeVar("Job")
-Outcome = TypeVar("Outcome")
 
 
-class Batcher(Generic[Job, Outcome]):
+class Batcher[Job, Outcome]:
     def __init__(
         self,
         run: Callable[[list[Job]], Sequence[Outcome]],

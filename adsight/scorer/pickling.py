@@ -3,15 +3,13 @@
 import os
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
-
-Opened = TypeVar("Opened")
+from typing import Any
 
 _opened: dict[Hashable, Any] = {}
 _locks: dict[int, threading.Lock] = {}  # By process, since a fork may copy one that is held.
 
 
-def shared_in_process(open_it: Callable[..., Opened], *settings: Hashable) -> Opened:
+def shared_in_process[Opened](open_it: Callable[..., Opened], *settings: Hashable) -> Opened:
     """Pools and Ray unpickle a scorer for every task, so equal ones are opened once and last as long as the process."""
     process = os.getpid()
     with _locks.setdefault(process, threading.Lock()):

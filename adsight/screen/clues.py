@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -99,13 +100,13 @@ def _of_picture(pixels: Rgb, boxes: dict[str, NDArray[np.float32]]) -> dict[str,
         **{kind: math.log1p(len(boxes[kind])) for kind in ("text", *HOLDERS)},
         "badge_count": math.log1p(len(badges)),
         "badge_area": math.sqrt(area(badges).sum() / whole),
-        "badges_collide": math.sqrt(max(0, share_inside(badges, badges).sum() - len(badges))),
+        "badges_collide": math.sqrt(max(0, float(share_inside(badges, badges).sum()) - len(badges))),
         "wide_faces": max(0, face_shape),
         "narrow_faces": max(0, -face_shape),
     }
 
 
-def _of_lettering(page: Page, elements: NDArray[np.float32]) -> dict[str, float]:
+def _of_lettering(page: Page, elements: NDArray[Any]) -> dict[str, float]:
     """The detector still sees lettering where too little of it is left for the reader."""
     size = np.array(page.pixels.shape[1::-1])
     side, read = math.sqrt(size.prod()), np.reshape([line.box for line in page.readable], (-1, 4))

@@ -44,7 +44,7 @@ def logo_likeness(page: Rgb, logo: Rgb, likely_boxes: NDArray[np.float32]) -> fl
         if best >= SAME_LOGO:
             return best
     smallest = SMALLEST_SHARE * math.sqrt(whole[2] * whole[3])
-    return max(best, _search(page, logo, whole, smallest, whole.max()))
+    return max(best, _search(page, logo, whole, smallest, float(whole.max())))
 
 
 def _search(page: Rgb, logo: Rgb, window: NDArray[Any], smallest: float, largest: float) -> float:

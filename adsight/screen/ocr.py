@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import cv2
 import numpy as np
@@ -22,8 +22,8 @@ from adsight.steps.base import Forward
 
 cv2.setNumThreads(0)  # Ads run side by side, each on one core.
 
-Rgb: TypeAlias = NDArray[np.uint8]
-Quad: TypeAlias = NDArray[np.float32]
+type Rgb = NDArray[np.uint8]
+type Quad = NDArray[np.float32]
 """(4, 2): a line's corners in pixels, clockwise from the one where its first letter's top is."""
 
 FINDER_SIDE = 512

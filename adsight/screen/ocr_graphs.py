@@ -5,7 +5,7 @@ Only the files are used: RapidOCR's own code is never imported.
 
 import importlib.util
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ FRAME_FEATURES, CANDIDATES = 120, 6
 SCALES_FILE = Path(__file__).with_name("ocr_scales.npz")
 """`adsight-train reader` measures these on real ads."""
 
-Scales: TypeAlias = dict[str, NDArray[np.float16]]
+type Scales = dict[str, NDArray[np.float16]]
 """By kernel, as `quantise_standardised` takes them."""
 
 FINDER = Step("PP-OCRv6_det_small", (Tensor("pixels", "UINT8", (-1, -1, 3)),), (Tensor("ink", "FP32", (1, -1, -1)),))

@@ -83,7 +83,7 @@ class Lexicon:
         return stray, sum(map(len, runs))
 
     def _zipfs(self, words: Sequence[str]) -> NDArray[np.float32]:
-        return np.max([each.zipfs(words) for each in self._lists], axis=0)
+        return np.maximum.reduce([each.zipfs(words) for each in self._lists])
 
     def _nearest(self, word: str) -> tuple[float, int]:
         most = min(3, len(word) // 3) if len(word) > 3 else 0

@@ -7,13 +7,13 @@ import tarfile
 import threading
 import zipfile
 from collections.abc import Callable, Iterator
-from typing import IO, Self, TypeAlias
+from typing import IO, Self
 
 from adsight.sources import remote
 from adsight.sources.limits import read_within_limit
 from adsight.sources.locations import base_name, protocol_of, shard_kind
 
-Read: TypeAlias = Callable[[], bytes]
+type Read = Callable[[], bytes]
 
 _TAR_BUFFER_BYTES = 2**16
 _LOCK = threading.Lock()  # An open shard has one position.

@@ -4,15 +4,15 @@ import functools
 import logging
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from adsight.ensemble import Tensors, join_ads, one_ad
 from adsight.errors import ErrorCode, ScoringError
 
-Outcome: TypeAlias = Tensors | ScoringError
-RunStep: TypeAlias = Callable[[list[Tensors]], list[Outcome]]
+type Outcome = Tensors | ScoringError
+type RunStep = Callable[[list[Tensors]], list[Outcome]]
 """Takes each ad's tensors so far, and returns for each its new ones or its error. Threads may share it."""
-Forward: TypeAlias = Callable[[Tensors], Tensors]
+type Forward = Callable[[Tensors], Tensors]
 """Takes at least a step's inputs and returns its outputs, or raises."""
 
 WANTED = "wanted_outputs"
@@ -20,7 +20,6 @@ WANTED = "wanted_outputs"
 DECODED = "decoded_image"
 """May travel with them within one process, and is `Decoded.at_another_size`. It is too large for Triton's memory."""
 
-Value = TypeVar("Value")
 log = logging.getLogger("adsight")
 
 
@@ -50,7 +49,7 @@ def only_if(applies: Callable[[Tensors], bool], step: RunStep) -> RunStep:
     return run
 
 
-def attempt(function: Callable[..., Value], *arguments: Any) -> Value | ScoringError:
+def attempt[Value](function: Callable[..., Value], *arguments: Any) -> Value | ScoringError:
     """Returns what `function` raises. The error is a new one, because a traceback would keep the ad's pixels alive."""
     try:
         return function(*arguments)

@@ -16,7 +16,7 @@ import traceback
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import grpc
 from grpc import StatusCode
@@ -41,7 +41,6 @@ _CHANNEL_OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 1000),
 ]
 
-Value = TypeVar("Value")
 log = logging.getLogger(__name__)
 
 
@@ -114,7 +113,7 @@ class Gate:
         """Handing a small request to a thread would take longer."""
         return await _to_its_end(self._loop.run_in_executor(self._parsers, work)) if is_large else work()
 
-    async def in_thread(self, work: Callable[[], Value]) -> Value:
+    async def in_thread[Value](self, work: Callable[[], Value]) -> Value:
         """For a request that has a place, and so a thread."""
         return await _to_its_end(self._loop.run_in_executor(self._workers, work))
 
@@ -184,7 +183,7 @@ def freeing_frames() -> Iterator[None]:
         raise
 
 
-async def _to_its_end(work: asyncio.Future[Value], on_cancel: Callable[[], None] | None = None) -> Value:
+async def _to_its_end[Value](work: asyncio.Future[Value], on_cancel: Callable[[], None] | None = None) -> Value:
     """A thread cannot be cancelled, and its memory is in use until it returns."""
     try:
         return await asyncio.shield(work)

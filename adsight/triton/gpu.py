@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,7 @@ class ContainersTriton:
     server: Path
     repository: Path
     cores: int
+    import_path = sys.path
 
     def environment(self) -> dict[str, str]:
         return dict(os.environ)

@@ -1,26 +1,32 @@
 """Finds the Triton server in the `nvidia-pytriton` wheel and checks that it can run here."""
 
-import importlib.util
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-import sysconfig
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from adsight.errors import AdsightError
+from adsight.settings import Settings
+from adsight.triton.environment import VERSION, triton_python
 
-PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-INSTALL_HINT = 'run `pip install ".[serve]"` in a clone of adsight'
+_DESCRIBE = """
+import importlib.util, json, sys, sysconfig
+print(json.dumps([importlib.util.find_spec("pytriton").origin, sysconfig.get_config_var("LIBDIR"), sys.path]))
+"""
 
 
 @dataclass(frozen=True)
 class Installation:
     root: Path
+    python: Path
+    """That of the steps."""
+    libpython_folder: Path
+    import_path: Sequence[str]
 
     @property
     def server(self) -> Path:
@@ -29,15 +35,15 @@ class Installation:
     @property
     def stub(self) -> Path:
         """The program that hosts one Python step."""
-        return self.root / "python_backend_stubs" / PYTHON / "triton_python_backend_stub"
+        return self.root / "python_backend_stubs" / VERSION / "triton_python_backend_stub"
 
     def environment(self) -> dict[str, str]:
         """The stub links to libpython, and takes its packages from the first Python on PATH."""
-        libraries = [sysconfig.get_config_var("LIBDIR"), self.root.parents[1] / "nvidia_pytriton.libs"]
+        libraries = [self.libpython_folder, self.root.parents[1] / "nvidia_pytriton.libs"]
         return {
             **os.environ,
             "LD_LIBRARY_PATH": _prepended(libraries, "LD_LIBRARY_PATH"),
-            "PATH": _prepended([Path(sys.executable).parent], "PATH"),
+            "PATH": _prepended([self.python.parent], "PATH"),
         }
 
     def check_libraries(self) -> None:
@@ -46,8 +52,8 @@ class Installation:
         missing = sorted(set(re.findall(r"(\S+?)(?: =>|') not found", report.stdout + report.stderr)))
         if any(name.startswith("libpython") for name in missing):
             raise AdsightError(
-                f"Triton needs a shared libpython{PYTHON}, and this Python has none; install the "
-                f"libpython{PYTHON} package, or use a Python built with --enable-shared"
+                f"Triton needs a shared libpython{VERSION}, and {self.python.resolve()} has none; install the "
+                f"libpython{VERSION} package, or use a Python built with --enable-shared"
             )
         if missing:
             raise AdsightError(
@@ -62,16 +68,14 @@ class Installation:
         return [f"--backend-directory={folder}", "--pinned-memory-pool-byte-size=0", "--allow-gpu-metrics=false"]
 
 
-def find_installation() -> Installation:
+def find_installation(settings: Settings = Settings()) -> Installation:
     """Raises for each fault that would otherwise hang the server or make it return empty tensors."""
-    package = importlib.util.find_spec("pytriton")
-    if not (package and package.origin):
-        raise AdsightError(f"the Triton server is not installed; on Linux, {INSTALL_HINT}")
-    if not np.__version__.startswith("1."):
-        raise AdsightError(f"Triton's Python backend needs numpy < 2, and this is {np.__version__}; {INSTALL_HINT}")
-    installation = Installation(Path(package.origin).parent / "tritonserver")
-    if not installation.stub.is_file():
-        raise AdsightError(f"the nvidia-pytriton wheel has no backend for Python {PYTHON}; use Python 3.11 or 3.12")
+    python = triton_python(settings)
+    # PYTHONPATH and the user's own packages are for this Python, and would break another.
+    isolation = "-P" if python == Path(sys.executable) else "-I"
+    answer = subprocess.run([python, isolation, "-c", _DESCRIBE], capture_output=True, check=True).stdout
+    package, libpython, import_path = json.loads(answer)
+    installation = Installation(Path(package).parent / "tritonserver", python, Path(libpython), import_path)
     installation.check_libraries()
     return installation
 

@@ -7,7 +7,7 @@ import logging
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -30,7 +30,7 @@ PARSING_COPIES = 3
 ORDINARY_DECODING_BYTES = 24 * 2**20
 """Up to this, the number of the steps' threads is bound enough."""
 
-NewTicket: TypeAlias = Callable[[], Ticket | None]
+type NewTicket = Callable[[], Ticket | None]
 
 log = logging.getLogger(__name__)
 

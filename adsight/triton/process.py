@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Protocol
@@ -37,6 +37,10 @@ class Launchable(Protocol):
 
     def environment(self) -> dict[str, str]: ...
 
+    @property
+    def import_path(self) -> Sequence[str]:
+        """Where the steps find their libraries."""
+
     def flags(self, scratch: Path) -> list[str]:
         """Its own. Whatever they need may be put in `scratch`."""
 
@@ -59,7 +63,7 @@ class TritonProcess:
             self.spool.mkdir()
             command = [str(installation.server), *installation.flags(self._scratch), *self._flags()]
             write_models(self._scratch / "models")
-            _share_import_path(self._scratch / "models")
+            _set_import_path(self._scratch, installation.import_path)
             self._guardian = subprocess.Popen(
                 [sys.executable, "-I", guardian.__file__, str(self._scratch), *command],
                 stdin=subprocess.PIPE,
@@ -127,10 +131,16 @@ class TritonProcess:
                     report(line.rstrip())
 
 
-def _share_import_path(models: Path) -> None:
-    """Triton's Python ignores PYTHONPATH and imports from its working folder, so it could run another adsight."""
-    folders = [os.fsencode(os.path.abspath(folder)) for folder in sys.path]
-    for model in models.glob("*/1/model.py"):
-        model.write_text(
-            f"import os, sys\nsys.path[:0] = map(os.fsdecode, {folders})\n{model.read_text('utf-8')}", "utf-8"
-        )
+def _set_import_path(scratch: Path, folders: Sequence[str]) -> None:
+    """Triton's Python ignores PYTHONPATH and imports from its working folder, so it could run another adsight.
+
+    It also loads no compiled module from a path outside ASCII, so each folder is reached through a link.
+    """
+    (own := scratch / "imports").mkdir()
+    (own / "adsight").symlink_to(Path(__file__).parents[1])
+    links = [scratch / f"imports{number}" for number in range(len(folders))]
+    for link, folder in zip(links, folders, strict=True):
+        link.symlink_to(os.path.abspath(folder))
+    first_lines = f"import os, sys\nsys.path[:0] = map(os.fsdecode, {[*map(os.fsencode, [own, *links])]})\n"
+    for model in scratch.glob("models/*/1/model.py"):
+        model.write_text(first_lines + model.read_text("utf-8"), "utf-8")

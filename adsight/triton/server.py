@@ -27,8 +27,8 @@ class Server(AbstractContextManager["Server"]):
         self, settings: Settings = Settings(), listener: Listener = Listener(), decode_mb: int | None = None
     ) -> None:
         admission = Admission(settings.thread_count, decode_mb, on_cpu=not settings.runs_batches)
-        installation = find_installation()
         require_runtime(settings)
+        installation = find_installation(settings)
         self.model_id = open_bundle(settings.model).id
         self.start(installation, settings, listener, admission)
 

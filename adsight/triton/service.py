@@ -5,7 +5,7 @@ import functools
 from collections.abc import Coroutine
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from grpc import StatusCode
 from tritonclient.grpc.service_pb2 import ModelInferResponse, ModelStreamInferResponse
@@ -27,8 +27,6 @@ _QUESTIONS = {
     *(SERVICE + name for name in ("ServerLive", "ServerReady", "ServerMetadata")),
     *(SERVICE + name for name in ("ModelReady", "ModelMetadata", "ModelConfig", "ModelStatistics")),
 }
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ class InferenceService:
         answers: asyncio.Queue[asyncio.Task[bytes] | None] = asyncio.Queue()
         window, unfinished = asyncio.Semaphore(STREAM_WINDOW), set[asyncio.Task[Any]]()
 
-        def start(coroutine: Coroutine[Any, Any, Value], holder: ExitStack) -> asyncio.Task[Value]:
+        def start[Value](coroutine: Coroutine[Any, Any, Value], holder: ExitStack) -> asyncio.Task[Value]:
             unfinished.add(task := asyncio.create_task(coroutine))
             task.add_done_callback(lambda _: holder.close())  # It may be cancelled before it has begun.
             task.add_done_callback(unfinished.discard)

@@ -6,12 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from adsight.ensemble import GPU_BATCHES
 from adsight.scorer import BATCH_WORKERS
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class Trial:
     def files(self) -> list[bytes]:
         return [ad.read_bytes() for ad in self.ads]
 
-    def repeated(self, items: Iterable[Item]) -> Iterator[Item]:
+    def repeated[Item](self, items: Iterable[Item]) -> Iterator[Item]:
         """Round and round, for `seconds`."""
         deadline = time.monotonic() + self.seconds
         for item in itertools.cycle(items):
@@ -43,12 +40,12 @@ class Trial:
             if time.monotonic() > deadline:
                 return
 
-    def batches(self, items: list[Item], size: int) -> Iterator[list[Item]]:
+    def batches[Item](self, items: list[Item], size: int) -> Iterator[list[Item]]:
         endless = itertools.cycle(items)
         return ([*itertools.islice(endless, size)] for _ in self.repeated([None]))
 
 
-def on_every_worker(work: Callable[[int], Item]) -> list[Item]:
+def on_every_worker[Item](work: Callable[[int], Item]) -> list[Item]:
     """As many at once as `Scorer` has. Each is given its number."""
     with ThreadPoolExecutor(BATCH_WORKERS) as pool:
         return [*pool.map(work, range(BATCH_WORKERS))]

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,7 @@ from adsight_client.resuming import ResumedResults, Stamp, ad_key
 ADS_A_THREAD = 32
 CONNECT_S = 10
 
-Outcome: TypeAlias = Result | Failure | Stamp
+type Outcome = Result | Failure | Stamp
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from adsight.errors import WriteError
 from adsight.system.command_line import terminal_lines
@@ -24,7 +24,7 @@ from adsight.vocabulary import (
     SCREEN_FIELDS,
 )
 
-Record: TypeAlias = dict[str, Any]
+type Record = dict[str, Any]
 
 FOREIGN = "it does not hold adsight's results"
 _TITLE_LINES = 10
@@ -219,7 +219,7 @@ def _remarks(record: Record) -> Iterator[str]:
         yield f"({fit['name']}: {', '.join(fault for fault, found in faults.items() if found) or 'fits'})"
 
 
-Format: TypeAlias = Table | JsonLines | Csv
+type Format = Table | JsonLines | Csv
 # Each is made with the names of the model's fitted scores.
 FILE_FORMATS: dict[str, Callable[[Sequence[str]], JsonLines | Csv]] = {"jsonl": lambda _: JsonLines(), "csv": Csv}
 FORMATS: dict[str, Callable[[Sequence[str]], Format]] = {"table": Table, **FILE_FORMATS}

@@ -11,7 +11,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from adsight.ads import Ad, input_hash
 from adsight.errors import AdsightError, ErrorCode, ScoringError
@@ -25,9 +25,9 @@ _START_AGAIN = "name another file, or pass --overwrite to replace this one"
 # These say nothing about the ad, so an outage or an unmounted disk never costs a score.
 _PASSING_FAULTS = (ErrorCode.UNREADABLE_FILE, ErrorCode.UNAVAILABLE, ErrorCode.DEADLINE_EXCEEDED, ErrorCode.INTERNAL)
 
-Place: TypeAlias = tuple[int, int]
+type Place = tuple[int, int]
 """Where a row lies, in its format's own terms."""
-ScoredWith: TypeAlias = Callable[[str | None], str]
+type ScoredWith = Callable[[str | None], str]
 """Gives what a job's results would hold in that field, for a placement's name."""
 
 

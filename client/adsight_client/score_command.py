@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
-from typing import TypeAlias
 
 from tqdm import tqdm
 
@@ -34,7 +33,7 @@ class Printer:
         print_text(self._format.line(record))
 
 
-Destination: TypeAlias = Printer | ResumedResults
+type Destination = Printer | ResumedResults
 
 
 def define(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,8 +19,7 @@ from tqdm import tqdm
 from adsight.errors import AdsightError
 from adsight.system.files import atomic_write
 
-Network = TypeVar("Network", bound=nn.Module)
-Provenance: TypeAlias = dict[str, str]
+type Provenance = dict[str, str]
 """What a network is made from, besides its schedule. A checkpoint resumes only a run with the same."""
 
 
@@ -39,7 +38,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Task(Generic[Network]):
+class Task[Network: nn.Module]:
     network: Network
     optimiser: torch.optim.Optimizer
     loss: Callable[[Any], Tensor]
@@ -67,7 +66,7 @@ def matrices_and_vectors(network: nn.Module) -> tuple[list[Tensor], list[Tensor]
     return [each for each in trained if each.ndim > 1], [each for each in trained if each.ndim <= 1]
 
 
-def train(task: Task[Network], schedule: Schedule, weights: Path, provenance: Provenance) -> None:
+def train[Network: nn.Module](task: Task[Network], schedule: Schedule, weights: Path, provenance: Provenance) -> None:
     """Trains, or resumes from the checkpoint beside `weights`, and writes the best weights there."""
     checkpoint, provenance = weights.with_suffix(".checkpoint"), provenance | {"settings": repr(schedule)}
     averaged = copy.deepcopy(task.network).eval()
@@ -117,7 +116,9 @@ def _check_provenance(checkpoint: Path, saved: Provenance, given: Provenance) ->
             )
 
 
-def _batches(task: Task[Network], schedule: Schedule, first_step: int) -> Iterable[tuple[int, int, Any]]:
+def _batches[Network: nn.Module](
+    task: Task[Network], schedule: Schedule, first_step: int
+) -> Iterable[tuple[int, int, Any]]:
     """Every step has its own seed, so a resumed run repeats an unbroken one exactly."""
 
     def draw(step: Any) -> tuple[int, int, Any]:
@@ -129,7 +130,7 @@ def _batches(task: Task[Network], schedule: Schedule, first_step: int) -> Iterab
     return DataLoader(steps, None, num_workers=task.workers, collate_fn=draw, multiprocessing_context=start)
 
 
-def _take_step(task: Task[Network], schedule: Schedule, step: int, batch: Any) -> float:
+def _take_step[Network: nn.Module](task: Task[Network], schedule: Schedule, step: int, batch: Any) -> float:
     share_done = step / schedule.steps
     warm_up = min(1.0, (step + 1) / (0.03 * schedule.steps))
     for group in task.optimiser.param_groups if schedule.annealed else ():

@@ -19,7 +19,7 @@ from adsight_training.data.cache import weights_digest
 from adsight_training.data.examples import Example, in_split
 from adsight_training.data.manifest import data_digest, load_examples
 from adsight_training.data.text_boxes import with_text_boxes
-from adsight_training.loop import Network, Provenance, Schedule
+from adsight_training.loop import Provenance, Schedule
 from adsight_training.schedules import schedule_for
 
 _NEEDS: dict[str, tuple[str, Callable[[Example], object]]] = {
@@ -90,10 +90,10 @@ class Run:
             self.loaded(self.preset.saliency(), "saliency", open_bundle().folder).get_submodule("encoder").state_dict()
         )
 
-    def started(self, network: Network, step: str) -> Network:
+    def started[Network: nn.Module](self, network: Network, step: str) -> Network:
         return self.loaded(network, step, open_bundle(self.start_from).folder if self.start_from else None)
 
-    def loaded(self, network: Network, step: str, folder: Path | None) -> Network:
+    def loaded[Network: nn.Module](self, network: Network, step: str, folder: Path | None) -> Network:
         if folder:
             load_weights(network, step, folder)
         return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -3,13 +3,13 @@
 import functools
 import struct
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Curve: TypeAlias = NDArray[np.floating[Any]]
-Chromaticities: TypeAlias = tuple[float, ...]
+type Curve = NDArray[np.floating[Any]]
+type Chromaticities = tuple[float, ...]
 """x and y of white, red, green and blue."""
 
 SRGB = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)

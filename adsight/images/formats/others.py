@@ -61,7 +61,7 @@ class _StrictReader(io.BytesIO):
 
     def read(self, size: int | None = -1) -> bytes:
         chunk = super().read(size)
-        if size and not chunk:
+        if not chunk and self.tell() >= len(self.getvalue()):  # At the end, it may ask for nothing.
             raise OSError(CUT_OFF)
         return chunk
 

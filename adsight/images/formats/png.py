@@ -111,7 +111,7 @@ class _Codec:
     def decode(self, compressed: bytearray, size: tuple[int, int]) -> Image.Image:
         mode, info = self._format.mode, self._format.info
         image = Image.new(mode, size, None)
-        decoder = Image._getdecoder(mode, "zip", (self._format.tile[0].args, info.get("interlace", 0)))
+        decoder = Image._getdecoder(mode, "zip", self._format.tile[0].args)
         fill(image, decoder, _as_stored_blocks(compressed))
         if mode == "P":
             if not self._palette:

@@ -5,7 +5,7 @@ import types
 import typing
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any, TypeAlias
+from typing import Any
 
 from adsight import Advice, Attribute, BriefCheck, Defect, Element, ErrorCode, Gaze, PlacementFit, Rule, TextLine
 from adsight.explain.options import SALIENCY_SOURCES
@@ -16,7 +16,7 @@ from adsight_client.web.errors import STATUSES
 from adsight_client.web.fields import RANK_FIELDS, SCORE_FIELDS
 from adsight_client.web.upload import MAX_ADS
 
-Schema: TypeAlias = dict[str, Any]
+type Schema = dict[str, Any]
 
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", types.NoneType: "null"}
 _FILE = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
@@ -133,6 +133,8 @@ def _call(name: str, summary: str, fields: dict[str, Schema]) -> Schema:
 
 
 def _of(kind: Any) -> Schema:
+    if isinstance(kind, typing.TypeAliasType):
+        return _of(kind.__value__)
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if dataclasses.is_dataclass(kind):
         return _object({name: _of(each) for name, each in typing.get_type_hints(kind).items()})

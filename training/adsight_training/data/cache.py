@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 from adsight.system.files import atomic_write
 from adsight_training.data.views import View
 
-NamedTensors: TypeAlias = dict[str, Tensor]
+type NamedTensors = dict[str, Tensor]
 
 
 def weights_digest(network: nn.Module) -> str:

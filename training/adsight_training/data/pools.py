@@ -3,19 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adsight_training.data.examples import Example
 
-Item = TypeVar("Item")
-Pools: TypeAlias = Sequence[tuple[Sequence[Item], float]]
+type Pools[Item] = Sequence[tuple[Sequence[Item], float]]
 """Each pool of items with its share of a batch."""
 
 
-def draw_from_pools(pools: Pools[Item], rng: np.random.Generator, count: int) -> list[Item]:
+def draw_from_pools[Item](pools: Pools[Item], rng: np.random.Generator, count: int) -> list[Item]:
     """Random items, with each pool's number as near its share as can be. Empty pools are passed over."""
     filled = [(items, share) for items, share in pools if len(items)]
     bounds = np.cumsum([share for _, share in filled])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from adsight.images.decoding import decode
-from adsight.images.geometry import share_inside
+from adsight.images.geometry import as_box, share_inside
 from adsight.system.files import atomic_write
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.examples import Example
@@ -47,6 +47,6 @@ def _find_lines(example: Example) -> NDArray[np.float32]:
     kept = [
         line
         for line in find_lines(image)
-        if min(line[2:] - line[:2]) < OCR_SIDE / 10 or read_line(image.crop(tuple(line)))
+        if min(line[2:] - line[:2]) < OCR_SIDE / 10 or read_line(image.crop(as_box(line)))
     ]
     return (np.reshape(kept, (-1, 4)) / np.tile(image.size, 2)).astype(np.float32)

@@ -20,7 +20,6 @@ from adsight.images.letterbox import letterbox
 from adsight.networks.layers import cell_centres
 from adsight_training.data.augmentation import Crop, noisy, relit, resaved
 from adsight_training.data.examples import Example
-from adsight_training.data.pools import Item
 
 BATCH = 8
 
@@ -94,7 +93,6 @@ def fixed_views(example: Example, shapes: Shapes) -> list[View]:
     return [View.plain(example, shapes), *(View.varied(example, shapes, crop, rng) for crop in crops)]
 
 
-def in_batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+def in_batches[Item](items: Iterable[Item]) -> Iterator[tuple[Item, ...]]:
     """Views are large, so only a few exist at a time."""
-    remaining = iter(items)
-    return iter(lambda: [*itertools.islice(remaining, BATCH)], [])
+    return itertools.batched(items, BATCH)

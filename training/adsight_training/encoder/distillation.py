@@ -1,7 +1,6 @@
 """Teaches a small encoder to give the whole one's features."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from adsight.networks.encoder import Features, encode
 from adsight_training.devices import batch_for, mixed_precision
 from adsight_training.loop import Schedule, Task, adamw
 
-Draw: TypeAlias = Callable[[np.random.Generator, int], Tensor]
+type Draw = Callable[[np.random.Generator, int], Tensor]
 """Returns that many canvases (B, S, S, 3)."""
 CHUNK = 32
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from adsight_training.data.examples import Example
 
 RESAMPLES = 1000
 
-Figures: TypeAlias = dict[str, Any]
-Scored: TypeAlias = list[tuple[Example, Result]]
+type Figures = dict[str, Any]
+type Scored = list[tuple[Example, Result]]
 
 
 def summary(rows: Sequence[Sequence[Any]], **measures: Callable[..., Any]) -> Figures:

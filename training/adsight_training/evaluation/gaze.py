@@ -1,7 +1,6 @@
 """Agreement of heatmaps with eye tracking, on real images and on ads forced into the shapes of banners."""
 
 import io
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +16,7 @@ from adsight_training.evaluation.metrics import gaze_measures
 
 SYNTHETIC_SHAPES = {"9:16": 9 / 16, "8:1": 8}
 
-Tracked: TypeAlias = tuple[Image.Image, NDArray[np.float32] | None]
+type Tracked = tuple[Image.Image, NDArray[np.float32] | None]
 """A measured map, and its fixations."""
 
 

@@ -43,7 +43,7 @@ def rule_figures(scored: Scored) -> Figures:
     failed = np.array([[_labels(each)[rule] for each, _ in known] for rule in RULES])
     chances = np.array([[told.rules[rule].probability for _, told in known] for rule in RULES], float)
     flagged = np.array([[told.rules[rule].passed is False for _, told in known] for rule in RULES])
-    assessed = np.flatnonzero(np.isfinite(chances).all(axis=1))
+    assessed = np.flatnonzero(np.isfinite(chances).all(axis=1)).tolist()
 
     def auc(rule: int, images: np.ndarray) -> np.ndarray:
         return auc_within(chances[rule, images], failed[rule, images], sources[images])

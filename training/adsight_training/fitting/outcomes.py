@@ -72,7 +72,7 @@ def read_outcomes(
     if is_total.any():
         omissions.pass_over(int(is_total.sum()), f"totals of other rows, from {table.place(int(is_total.argmax()))}")
     unmatched = defaultdict(list)
-    for row in np.flatnonzero(~matched & ~is_total):
+    for row in np.flatnonzero(~matched & ~is_total).tolist():
         unmatched[id_text(table.columns["image"].cells[row])].append(row)
     for name, rows in unmatched.items():
         omissions.leave_out(rows, f"no image for {name!r}" if name else f"no {table.columns['image'].header!r}")

@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import charset_normalizer
 
@@ -30,7 +30,7 @@ HEADERS = {
     "date": ("date", "day", "reportingstarts", "startdate"),
 }
 
-NumberedRow: TypeAlias = tuple[int, list[Any]]
+type NumberedRow = tuple[int, list[Any]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,7 +50,7 @@ def _copy(ad: Example, flaw: str, rng: np.random.Generator) -> Image.Image:
         image = _spoilt(image, flaw, rng).resize(size, resampling)
     else:
         image = _spoilt(image.resize(size, resampling), flaw, rng)
-    saved_as = rng.choice(["JPEG", "JPEG", "WEBP", ""])
+    saved_as = str(rng.choice(["JPEG", "JPEG", "WEBP", ""]))
     return _saved(image, saved_as, int(rng.integers(60, 97))) if saved_as else image
 
 
@@ -65,7 +65,7 @@ def _spoilt(image: Image.Image, flaw: str, rng: np.random.Generator) -> Image.Im
         )
     if flaw == "pixelated":
         return image.resize(
-            reduced, rng.choice([Image.Resampling.NEAREST, Image.Resampling.BOX, Image.Resampling.BILINEAR])
+            reduced, int(rng.choice([Image.Resampling.NEAREST, Image.Resampling.BOX, Image.Resampling.BILINEAR]))
         ).resize(image.size, Image.Resampling.NEAREST)
     return _saved(image, "JPEG", round(16 - 13 * strength)) if flaw == "over_compressed" else image
 

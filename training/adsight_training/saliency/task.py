@@ -1,25 +1,24 @@
 """Trains the U-Net on eye tracking and on element boxes."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from adsight.networks.fusion import without_padding
 from adsight.networks.layers import content_mask
 from adsight_training.devices import batch_by_name, batch_for, mixed_precision
 from adsight_training.evaluation.metrics import gaze_cc
-from adsight_training.loop import Network, Schedule, Task, adamw
+from adsight_training.loop import Schedule, Task, adamw
 from adsight_training.saliency.samples import GazeSample
 
-Draw: TypeAlias = Callable[[np.random.Generator, int], list[GazeSample]]
+type Draw = Callable[[np.random.Generator, int], list[GazeSample]]
 
 
-def saliency_task(
+def saliency_task[Network: nn.Module](
     network: Network,
     predict: Callable[..., tuple[Tensor, ...]],
     draw: Draw,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from adsight_training.evaluation.metrics import auc_within
 from adsight_training.screen.judge import clues_for, fit_judge
 from adsight_training.screen.samples import CHANGED, Sample
 
-Column: TypeAlias = NDArray[Any]
+type Column = NDArray[Any]
 """A value for each sample."""
 
 FOLDS, FEWEST_WITH_A_DEFECT = 7, 20

@@ -28,7 +28,7 @@ def write_scales(ads: Sequence[Example], path: Path) -> None:
         ocr.read(page_pixels(ads[index].path.read_bytes()))
     scales = {f"{step.name} {name}": each for step in watched for name, each in watched[step].scales().items()}
     with path.open("wb") as file:
-        np.savez_compressed(file, **scales)
+        np.savez_compressed(file, **scales)  # type: ignore[arg-type]
 
 
 class _Watched:

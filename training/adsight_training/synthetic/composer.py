@@ -8,6 +8,7 @@ from PIL import Image, ImageFilter, ImageOps, ImageStat
 from scipy import ndimage
 
 from adsight.images.decoding import decode
+from adsight.images.geometry import as_box
 from adsight_training.data.augmentation import Crop, resaved
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.labelled import Labelled
@@ -103,7 +104,7 @@ class Composer:
 
 
 def _colour_within(ad: Labelled, box: tuple[float, float, float, float]) -> Colour:
-    return tuple(map(round, ImageStat.Stat(ad.image.crop(box)).mean))
+    return tuple(map(round, ImageStat.Stat(ad.image.crop(as_box(np.array(box)))).mean))
 
 
 def _slots(grid: str, size: tuple[int, int], rng: np.random.Generator) -> dict[str, np.ndarray]:

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 from scipy import ndimage
 from torch import Tensor
 
+from adsight.images.geometry import as_box
 from adsight.networks.heads import HEAD_OUTPUTS
 from adsight_training.data.augmentation import Crop
 from adsight_training.data.labelled import Labelled
@@ -76,7 +77,7 @@ def _spoilt_logo(ad: Labelled, _: Sequence[Labelled], rng: Generator) -> Image.I
         return _repainted(ad, ("logo",), lambda logo: _warped(logo, rng, grain=min(logo.size) / rng.uniform(2, 4)))
     image = ad.image.copy()
     for box in ad.boxes[ad.boxes.are("logo")].in_pixels(image.size):
-        logo = ad.image.crop(tuple(box))
+        logo = ad.image.crop(as_box(box))
         shift = np.multiply(logo.size, rng.uniform(0.1, 0.5, 2) * rng.choice([1, -1], 2)).astype(int)
         image.paste(logo, tuple(box[:2] + shift), Image.new("L", logo.size, int(rng.uniform(130, 255))))
     return image
@@ -171,7 +172,7 @@ def _repainted(ad: Labelled, kinds: tuple[str, ...], paint: Callable[[Image.Imag
     image = ad.image.copy()
     for box in ad.boxes[ad.boxes.are(*kinds)].in_pixels(image.size):
         if (box[2:] - box[:2]).min() > 2:
-            image.paste(paint(image.crop(tuple(box))), tuple(box[:2]))
+            image.paste(paint(image.crop(as_box(box))), tuple(box[:2]))
     return image
 
 
@@ -199,7 +200,7 @@ def pieces(donors: Sequence[Labelled], rng: Generator, count: int, *kinds: str) 
     for index in rng.integers(len(holders), size=count):
         donor = holders[index]
         boxes = donor.boxes[donor.boxes.are(*kinds)].in_pixels(donor.image.size) + np.array([0, 0, 1, 1])
-        cut.append(donor.image.crop(tuple(rng.choice(boxes))) if len(boxes) else donor.image)
+        cut.append(donor.image.crop(as_box(rng.choice(boxes))) if len(boxes) else donor.image)
     return cut
 
 
@@ -208,7 +209,7 @@ def scattered(image: Image.Image, parts: list[Image.Image], rng: Generator, size
     for piece in parts:
         side = max(2, round(rng.uniform(*sizes) * np.sqrt(image.width * image.height)))
         piece = ImageOps.pad(piece.convert("RGBA"), (side, side), color=(0, 0, 0, 0)).rotate(
-            rng.choice([0, rng.uniform(-15, 15)])
+            float(rng.choice([0, rng.uniform(-15, 15)]))
         )
         image.paste(piece, tuple((np.subtract(image.size, side) * rng.random(2)).astype(int)), piece)
     return image

@@ -102,7 +102,7 @@ def _left_as_template(ad: SoundAd, _: Sequence[Labelled], rng: Generator) -> Ima
 
 
 def _scrambled(ad: SoundAd, donors: Sequence[Labelled], rng: Generator) -> Image.Image | None:
-    boxes = [np.divide(ad.box(line), ad.image.size * 2) for line in ad.copy[: rng.choice([1, 3, 10])]]
+    boxes = [np.divide(ad.box(line), ad.image.size * 2) for line in ad.copy[: int(rng.choice([1, 3, 10]))]]
     lettered = Labelled(ad.image, Boxes.all_of_kind("text", boxes))
     return damages.scrambled_lettering(lettered, donors, rng) if boxes else None
 
@@ -111,7 +111,7 @@ def _cut(ad: SoundAd, _: Sequence[Labelled], rng: Generator) -> Image.Image | No
     """An edge of the ad, or the line itself, is moved so that the one runs through the other."""
     if not ad.copy:
         return None
-    box = ad.box(ad.copy[rng.integers(min(2, len(ad.copy)))])
+    box = ad.box(ad.copy[int(rng.integers(min(2, len(ad.copy))))])
     side = int(rng.choice([0, 2, 0, 2, 1, 3]))
     lost = rng.uniform(0.3, 0.6) if side % 2 else rng.uniform(0.08, 0.55)
     at, window = round(box[side] + lost * (box[side - 2] - box[side])), [0, 0, *ad.image.size]
@@ -139,7 +139,7 @@ def _trimmed(ad: SoundAd, _: Sequence[Labelled], rng: Generator) -> Image.Image 
 def _collided(ad: SoundAd, _: Sequence[Labelled], rng: Generator) -> Image.Image | None:
     if not ad.copy:
         return None
-    box = np.array(ad.box(ad.copy[rng.integers(min(2, len(ad.copy)))]), float)
+    box = np.array(ad.box(ad.copy[int(rng.integers(min(2, len(ad.copy))))]), np.float64)
     box += np.tile((box[2:] - box[:2]) * rng.uniform((-0.2, -0.45), (0.2, 0.45)), 2)
     return _written(ad.image, as_box(box), _english(max(1, round((box[2] - box[0]) / (box[3] - box[1]) / 3)), rng), rng)
 
@@ -190,7 +190,7 @@ def _turned(ad: SoundAd, _: Sequence[Labelled], rng: Generator) -> Image.Image |
 def _emptied(ad: SoundAd, _: Sequence[Labelled], rng: Generator) -> Image.Image:
     if rng.random() < 0.35:  # Blobs, soft or burnt out.
         blobs = ad.image.resize((int(rng.integers(2, 12)),) * 2).resize(ad.image.size, Image.Resampling.BICUBIC)
-        return ImageEnhance.Contrast(blobs).enhance(rng.choice([1, rng.uniform(3, 12)]))
+        return ImageEnhance.Contrast(blobs).enhance(float(rng.choice([1, rng.uniform(3, 12)])))
     return (non_ads.blank, non_ads.gradient, non_ads.noise, non_ads.noise)[rng.integers(4)](ad.labelled, rng)
 
 

@@ -4,7 +4,6 @@ import colorsys
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image, ImageChops, ImageOps
@@ -31,8 +30,6 @@ WHITE, BLACK, GOLD, GREY = (255, 255, 255), (20, 20, 20), (250, 185, 20), (200, 
 SEAL_COLOURS = ((200, 160, 50), (40, 140, 60), (20, 70, 150), (120, 170, 40), (180, 30, 30), BLACK)
 CJK_SHARE = 0.3
 
-Option = TypeVar("Option")
-
 
 def ink_on(background: Colour) -> Colour:
     return BLACK if np.dot(background[:3], (0.3, 0.59, 0.11)) > 140 else WHITE
@@ -45,8 +42,8 @@ class Designer:
         self._fonts, self._faces, self._rng = fonts, faces, rng
         self._script = "cjk" if fonts.has("cjk") and rng.random() < CJK_SHARE else "latin"
 
-    def pick(self, options: Sequence[Option]) -> Option:
-        return options[self._rng.integers(len(options))]
+    def pick[Option](self, options: Sequence[Option]) -> Option:
+        return options[int(self._rng.integers(len(options)))]
 
     def colour(self, lightness: tuple[float, float] = (0.25, 0.6)) -> Colour:
         rgb = colorsys.hls_to_rgb(self._rng.random(), self._rng.uniform(*lightness), self._rng.uniform(0.3, 1))

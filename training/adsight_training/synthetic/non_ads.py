@@ -48,7 +48,7 @@ def gradient(ad: Labelled, rng: np.random.Generator) -> Image.Image:
 
 
 def noise(ad: Labelled, rng: np.random.Generator) -> Image.Image:
-    grain = rng.choice([1, 1, 2, 4, 16])
+    grain = int(rng.choice([1, 1, 2, 4, 16]))
     shape = (ad.image.height // grain + 1, ad.image.width // grain + 1, rng.choice([1, 3, 3]))
     values = rng.normal(128, rng.uniform(5, 90), shape).clip(0, 255).astype(np.uint8)
     return Image.fromarray(np.broadcast_to(values, (*shape[:2], 3))).resize(ad.image.size)

@@ -1,7 +1,6 @@
 """Shapes and type as transparent pictures with boxes, and ways to put them together."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -9,9 +8,9 @@ from PIL import Image, ImageDraw, ImageFont
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.labelled import Labelled
 
-Colour: TypeAlias = tuple[int, ...]
-Size: TypeAlias = tuple[int, int]
-Outline: TypeAlias = Sequence[tuple[float, float]]
+type Colour = tuple[int, ...]
+type Size = tuple[int, int]
+type Outline = Sequence[tuple[float, float]]
 """A polygon in fractions of the sticker."""
 
 SHIELD = ((0.5, 0), (0.75, 0.1), (1, 0.12), (0.97, 0.55), (0.8, 0.82), (0.5, 1), (0.2, 0.82), (0.03, 0.55), (0, 0.12))
