@@ -16,6 +16,7 @@ from adsight.networks.presets import COMPACT
 from adsight.networks.weights import load_weights
 from adsight.pipeline import run_one
 from adsight.runtimes import load_graph
+from adsight.runtimes.avx2 import products_as_convolutions
 from adsight.runtimes.precision import CHANNELS_SUFFIX, RANGES_KEY, STORED_SUFFIX, derive_graph
 from adsight.settings import PRECISIONS, Settings
 from adsight.steps.preprocess import Preprocessor
@@ -115,6 +116,18 @@ def linear_layers_error(matrix, tokens, channels, runtime, folder):
     exact = tokens @ matrix.T.astype(np.float32) + bias
     error = load_graph(replace(BUNDLE, folder=folder), step, Settings(runtime=runtime))({"x": tokens})["y"] - exact
     return np.sqrt((error**2).mean(axis=2)) / exact.std(axis=2)
+
+
+def test_a_matrix_as_a_convolution_gives_the_same_numbers(tmp_path, monkeypatch):
+    matrix, tokens = random_layer()
+    channels, errors = np.stack([tokens[0].min(axis=0), tokens[0].mean(axis=0), tokens[0].max(axis=0)]), []
+    for has_only_avx2 in (False, True):
+        monkeypatch.setattr("adsight.runtimes.openvino._has_only_avx2", lambda answer=has_only_avx2: answer)
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / str(has_only_avx2)))
+        errors.append(linear_layers_error(matrix, tokens, channels, "openvino", tmp_path))
+    assert errors[1] == pytest.approx(errors[0], abs=1e-5)
+    changed = onnx.load_from_string(products_as_convolutions(derive_graph(tmp_path / "linear.onnx", "int8")))
+    assert {node.op_type for node in changed.graph.node} & {"Conv", "MatMul"} == {"Conv"}
 
 
 def random_layer():

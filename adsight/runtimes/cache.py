@@ -32,7 +32,7 @@ def cached_bytes(key: str, make: Callable[[], bytes]) -> NDArray[np.uint8]:
 
 def derivation_hash() -> str:
     """Changes with the code that derives graphs, which it reads without the slow import of onnx."""
-    modules = ("precision", "half_precision", "int8_convolutions", "int8_matrices")
+    modules = ("precision", "half_precision", "int8_convolutions", "int8_matrices", "avx2")
     sources = (Path(__file__).with_name(f"{name}.py").read_bytes() for name in modules)
     return hashlib.sha256(b"".join(sources)).hexdigest()
 

@@ -13,6 +13,7 @@ LARGE_MATRIX = 2**19
 # A few neurons make some tokens fifty times the size of the rest. Those that sway a layer's output this many times
 # more than its median channel would take all of its weights' levels, so they stay in FP32.
 OUTLIER_RATIO = 8
+ON_GRID_SUFFIX = ".bytes.rounded"
 
 
 class _Grid(NamedTuple):
@@ -83,7 +84,7 @@ def _product_on_grid(source: str, name: str, output: str, grid: _Grid, weights: 
     )
     nodes = [
         dequantised(name, integers, scale, 1, f"{name}.rounded", weights),
-        product := helper.make_node("MatMul", [f"{source}.bytes.rounded", f"{name}.rounded"], [output]),
+        product := helper.make_node("MatMul", [source + ON_GRID_SUFFIX, f"{name}.rounded"], [output]),
     ]
     if grid.is_outlier.any():
         product.output[0] = f"{output}.inliers"

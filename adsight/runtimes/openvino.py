@@ -13,6 +13,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ _LOADED: weakref.WeakSet["_Copies"] = weakref.WeakSet()
 def load(derive: Callable[[], bytes], source_hash: str, step: Step, settings: Settings) -> Forward:
     def compile_graph() -> bytes:
         with _LOCK:
-            model = (core := openvino.Core()).read_model(derive())
+            model = (core := openvino.Core()).read_model(_for_this_processor(derive()))
             model.reshape({tensor.name: [1, *tensor.shape] for tensor in step.inputs})
             core.compile_model(model, "CPU", _OPTIONS | {"INFERENCE_NUM_THREADS": 1}).export_model(out := io.BytesIO())
             del core, model
@@ -116,11 +117,23 @@ class _Copies:
         self.reopen()
 
 
+def _for_this_processor(graph: bytes) -> bytes:
+    from adsight.runtimes.avx2 import products_as_convolutions  # A cached graph spares the import of onnx.
+
+    return products_as_convolutions(graph) if _has_only_avx2() else graph
+
+
+def _has_only_avx2() -> bool:
+    """OpenVINO does not say whether there is VNNI."""
+    flags = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    return "avx2" in flags and "avx512" not in flags and "vnni" not in flags
+
+
 @functools.cache
 def _platform() -> list[Any]:
     core = openvino.Core()
     processor = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
-    return [*processor, openvino.get_version()]
+    return [*processor, _has_only_avx2(), openvino.get_version()]
 
 
 def _before_fork() -> None:
