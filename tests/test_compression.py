@@ -1,19 +1,14 @@
 import onnx
 import pytest
 import torch
-from PIL import Image
-from torch.nn import functional
 
 from adsight.bundle import open_bundle
-from adsight.images.letterbox import PADDING_GREY, letterbox
-from adsight.networks.encoder import WEIGHTS_PER_STEP, EncoderSize, encode
+from adsight.networks.encoder import WEIGHTS_PER_STEP, encode
 from adsight.networks.layers import canvas_pixels
 from adsight.networks.presets import COMPACT
 from adsight.networks.weights import load_weights
 from adsight.runtimes.precision import INT4_RANGE, INT4_SUFFIX
-from adsight_training.encoder.compression import fewer_inputs, gptq, resampled
-from adsight_training.encoder.mixing import mixed
-from helpers import FEED
+from adsight_training.encoder.compression import fewer_inputs, gptq
 
 
 def correlated_inputs(width, rank):
@@ -40,23 +35,6 @@ def test_inputs_that_others_predict_are_pruned_without_loss():
     kept, narrow = fewer_inputs(matrix, moment, 64)
     assert narrow.shape == (16, 64)
     assert error(inputs[:, kept] @ narrow.T, inputs @ matrix.T) < 0.02
-
-
-def test_a_larger_patch_is_read_as_the_same_patch_shrunk():
-    load_weights(saliency := COMPACT.saliency(), "saliency", open_bundle().folder)
-    size, canvas = COMPACT.encoder, torch.tensor(letterbox(Image.open(FEED), 384)[0][None])
-    larger = resampled(saliency.encoder, EncoderSize(2 * size.input_side, size.mlp_width, 2 * size.patch_side))
-    blurred = functional.interpolate(canvas_pixels(canvas, 24), (384, 384), mode="bilinear").permute(0, 2, 3, 1)
-    assert error(*(encode(each, blurred).pooled for each in (larger, saliency.encoder))) < 0.15
-
-
-def test_mixing_keeps_the_padding_and_leaves_few_canvases_as_they_were():
-    torch.manual_seed(0)
-    assert mixed(torch.full((16, 32, 32, 3), PADDING_GREY, dtype=torch.uint8)).unique().tolist() == [PADDING_GREY]
-    canvases = torch.randint(256, (400, 32, 32, 3), dtype=torch.uint8)
-    made = mixed(canvases)
-    assert (made.shape, made.min(), made.max()) == (canvases.shape, 0, 255)
-    assert 0.02 < ((made - canvases).abs().flatten(1).amax(dim=1) < 0.01).float().mean() < 0.12
 
 
 def test_our_pooling_gives_what_the_encoders_own_does():

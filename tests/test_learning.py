@@ -11,7 +11,7 @@ from PIL import Image
 
 from adsight.bundle import open_bundle
 from adsight.images.folding import tiles_of
-from adsight.networks.encoder import WIDTH, EncoderSize
+from adsight.networks.encoder import WIDTH, EncoderSize, Features, build_encoder, encode
 from adsight.networks.heads import HEAD_OUTPUTS, split_heads
 from adsight.networks.presets import COMPACT, PAPER
 from adsight.networks.rescoring import Rescorer
@@ -25,7 +25,7 @@ from adsight_training.data.views import View
 from adsight_training.detector.rescoring import candidates, fit_rescorer
 from adsight_training.detector.task import detector_task
 from adsight_training.encoder.compression import resampled
-from adsight_training.encoder.distillation import distillation_task
+from adsight_training.encoder.distillation import DistillationSample, distillation_task
 from adsight_training.loop import Schedule, train
 from adsight_training.saliency.samples import GazeSample, target_maps
 from adsight_training.saliency.task import saliency_task
@@ -146,10 +146,18 @@ def test_the_rescorer_learns_which_boxes_the_encoder_confirms_and_revives_none()
     assert confidences[:, 2:] == pytest.approx(np.tile([0.4, 0], (2, 1)))
 
 
-def test_the_small_encoder_imitates():
-    load_weights(shipped := COMPACT.saliency(), "saliency", open_bundle().folder)
-    width, plan = COMPACT.encoder.mlp_width, schedule(12, 2e-5)
-    teacher, student = (resampled(shipped.encoder, EncoderSize(side, width)) for side in (48, 32))
-    canvases = torch.from_numpy(np.stack([noise(8, 8, seed).resize((64, 64)) for seed in (0, 1)]))
-    before, after = before_and_after(distillation_task(student, teacher, lambda *_: canvases, [*canvases], plan), plan)
+def test_the_small_encoder_imitates_and_its_adapters_merge():
+    shipped = COMPACT.saliency()
+    load_weights(shipped, "saliency", open_bundle().folder)
+    size, plan = EncoderSize(32, COMPACT.encoder.mlp_width), schedule(20, 1e-3)
+    pixels = torch.from_numpy(np.stack([noise(2, 2, seed).resize((32, 32)) for seed in (0, 1)]))
+    wanted = [*map(Features, *encode(shipped.encoder, pixels))]
+    samples = [*map(DistillationSample, pixels, wanted)]
+    task = distillation_task(
+        resampled(shipped.encoder, size.input_side), [(samples[:1], 1), (samples[1:], 1)], samples, plan
+    )
+    before, after = before_and_after(task, plan)
     assert -after < 0.3 * -before
+
+    load_weights(merged := build_encoder(size), "learnt", Path())
+    assert task.validate(merged) == pytest.approx(after, rel=0.1)

@@ -1,4 +1,3 @@
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,7 +26,7 @@ from adsight_training.synthetic.composer import RARE_KINDS, TEMPLATES, UNSEEN_TE
 from adsight_training.synthetic.damages import DAMAGES
 from adsight_training.synthetic.elements import Designer
 from adsight_training.synthetic.fonts import Fonts
-from helpers import RECTANGLE, run
+from helpers import RECTANGLE
 
 SCHEDULE = Schedule(steps=30, batch_size=8, learning_rate=0.05, weight_decay=0.0, validate_every=10)
 
@@ -36,18 +35,13 @@ def line_fitting(stop_at=None):
     torch.manual_seed(0)
     network = torch.nn.Sequential(torch.nn.Dropout(0.1), torch.nn.Linear(2, 1))
 
-    def draw(rng, share_done):
+    def loss(rng, share_done):
         if share_done == stop_at:
             raise KeyboardInterrupt
-        return torch.from_numpy(rng.normal(size=(8, 2))).float()
-
-    def loss(points):
+        points = torch.from_numpy(rng.normal(size=(8, 2))).float()
         return ((network(points) - points[:, :1]) ** 2).mean()
 
-    def validate(fitted):
-        return -(fitted[1].weight[0, 0] - 1).abs().item()
-
-    return Task(network, adamw(network, SCHEDULE), loss, validate, draw=draw)
+    return Task(network, adamw(network, SCHEDULE), loss, lambda fitted: -(fitted[1].weight[0, 0] - 1).abs().item())
 
 
 def test_a_resumed_run_ends_exactly_like_an_unbroken_one():
@@ -57,15 +51,6 @@ def test_a_resumed_run_ends_exactly_like_an_unbroken_one():
     train(line_fitting(stop_at=0.1), SCHEDULE, Path("resumed.safetensors"), {})
     assert Path("resumed.safetensors").read_bytes() == Path("unbroken.safetensors").read_bytes()
     assert load_file("resumed.safetensors")["1.weight"][0, 0] > 0.5
-
-
-def test_workers_that_draw_ahead_change_nothing():
-    train(line_fitting(), SCHEDULE, Path("alone.safetensors"), {})
-    # They fork, which this process's gRPC threads would not bear.
-    helped = "t.train(t.replace(t.line_fitting(), workers=2), t.SCHEDULE, t.Path('helped.safetensors'), {})"
-    finished = run(sys.executable, "-c", f"import sys; sys.path += {sys.path}; import test_training as t; {helped}")
-    assert finished.returncode == 0, finished.stderr
-    assert Path("helped.safetensors").read_bytes() == Path("alone.safetensors").read_bytes()
 
 
 def test_a_run_is_not_resumed_under_another_schedule_or_provenance():

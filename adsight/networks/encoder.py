@@ -27,7 +27,6 @@ class Features(NamedTuple):
 class EncoderSize:
     input_side: int = 224
     mlp_width: int = 3072
-    patch_side: int = 16
 
     @property
     def is_whole(self) -> bool:
@@ -38,8 +37,9 @@ def build_encoder(size: EncoderSize) -> Any:
     """With weights of 0. A small one also holds the steps of the 4-bit grids on which its matrices lie."""
     siglip = _siglip()
     with torch.device("meta"):  # Drawing 90 million random numbers takes seconds.
-        sizes = {"image_size": size.input_side, "intermediate_size": size.mlp_width, "patch_size": size.patch_side}
-        encoder = siglip.SiglipVisionModel(siglip.SiglipVisionConfig(**sizes))
+        encoder = siglip.SiglipVisionModel(
+            siglip.SiglipVisionConfig(image_size=size.input_side, intermediate_size=size.mlp_width)
+        )
         encoder.head.mlp = siglip.SiglipMLP(siglip.SiglipVisionConfig())
     for parameter in encoder.to_empty(device="cpu").eval().requires_grad_(False).parameters():
         parameter.zero_()

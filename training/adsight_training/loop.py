@@ -3,7 +3,7 @@
 import copy
 import math
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
-from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from adsight.errors import AdsightError
@@ -41,16 +40,12 @@ class Schedule:
 class Task[Network: nn.Module]:
     network: Network
     optimiser: torch.optim.Optimizer
-    loss: Callable[[Any], Tensor]
-    """Of what `draw` returns."""
+    loss: Callable[[np.random.Generator, float], Tensor]
+    """Draws a batch and returns its loss, given the share of the run that is done."""
     validate: Callable[[Network], float]
     """Higher is better."""
     weights: Callable[[dict[str, Tensor]], dict[str, Tensor]] = dict
     """Turns the network's state into the weights to save."""
-    draw: Callable[[np.random.Generator, float], Any] = lambda rng, _: rng
-    """Makes a batch, given the share of the run that is done. By default `loss` is left to do so."""
-    workers: int = 0
-    """Processes that draw ahead, for a device that is faster than one core. They leave the result as it is."""
 
 
 def adamw(network: nn.Module, schedule: Schedule) -> torch.optim.AdamW:
@@ -79,12 +74,11 @@ def train[Network: nn.Module](task: Task[Network], schedule: Schedule, weights: 
             part.load_state_dict(saved[name])
         done, best, best_step = saved["done"], saved["best"], saved["best_step"]
 
-    progress = tqdm(_batches(task, schedule, done), weights.stem, schedule.steps, initial=done, mininterval=5)
-    for step, seed, batch in progress:
+    progress = tqdm(range(done, schedule.steps), weights.stem, schedule.steps, initial=done, mininterval=5)
+    for step in progress:
         if schedule.patience and step >= best_step + schedule.patience * schedule.validate_every:
             break
-        torch.manual_seed(seed)
-        loss = _take_step(task, schedule, step, batch)
+        loss = _take_step(task, schedule, step)
         _average(averaged, task.network, decay=min(0.998, (1 + step) / (10 + step)) if schedule.annealed else 0)
         progress.set_postfix(loss=f"{loss:.3f}", best=f"{best:.4f}", refresh=False)
         if (step + 1) % schedule.validate_every and step + 1 < schedule.steps:
@@ -116,28 +110,17 @@ def _check_provenance(checkpoint: Path, saved: Provenance, given: Provenance) ->
             )
 
 
-def _batches[Network: nn.Module](
-    task: Task[Network], schedule: Schedule, first_step: int
-) -> Iterable[tuple[int, int, Any]]:
-    """Every step has its own seed, so a resumed run repeats an unbroken one exactly."""
-
-    def draw(step: Any) -> tuple[int, int, Any]:
-        rng = np.random.default_rng([schedule.seed, step])
-        return step, int(rng.integers(2**63)), task.draw(rng, step / schedule.steps)
-
-    steps: Any = range(first_step, schedule.steps)
-    start = "fork" if task.workers else None  # The workers share the images, and `draw` cannot be pickled.
-    return DataLoader(steps, None, num_workers=task.workers, collate_fn=draw, multiprocessing_context=start)
-
-
-def _take_step[Network: nn.Module](task: Task[Network], schedule: Schedule, step: int, batch: Any) -> float:
+def _take_step[Network: nn.Module](task: Task[Network], schedule: Schedule, step: int) -> float:
+    # Every step has its own seed, so a resumed run repeats an unbroken one exactly.
+    rng = np.random.default_rng([schedule.seed, step])
+    torch.manual_seed(rng.integers(2**63))
     share_done = step / schedule.steps
     warm_up = min(1.0, (step + 1) / (0.03 * schedule.steps))
     for group in task.optimiser.param_groups if schedule.annealed else ():
         group["lr"] = group.setdefault("peak_lr", group["lr"]) * warm_up * (1 - 0.98 * share_done)
 
     task.network.train()
-    loss = task.loss(batch)
+    loss = task.loss(rng, share_done)
     task.optimiser.zero_grad()
     loss.backward()
     nn.utils.clip_grad_norm_(task.network.parameters(), 10.0, error_if_nonfinite=True)

@@ -67,7 +67,7 @@ class Run:
 
     def schedule(self, step: str, image_count: int) -> Schedule:
         """Also seeds the weights of networks that are made next."""
-        schedule = dataclasses.replace(schedule_for(self.preset, step, image_count, self.device), **self.overrides)  # type: ignore[arg-type]
+        schedule = dataclasses.replace(schedule_for(self.preset, step, image_count), **self.overrides)  # type: ignore[arg-type]
         torch.manual_seed(schedule.seed)
         return schedule
 

@@ -10,7 +10,6 @@ from torchvision.ops import box_convert
 from adsight.ensemble import Shapes
 from adsight.images.folding import fold
 from adsight.networks.detector import Detector
-from adsight.settings import Settings
 from adsight.vocabulary import CORE_KINDS
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.labelled import Labelled
@@ -26,13 +25,13 @@ VALIDATED_KINDS = (*CORE_KINDS, "face")
 def detector_task(
     detector: Detector, shapes: Shapes, collages: Collages, holdout: list[Labelled], schedule: Schedule
 ) -> Task[Detector]:
-    canvas_side, device = shapes.canvas_side, device_of(detector)
+    canvas_side = shapes.canvas_side
     checks = [fold(ad.image, canvas_side, shapes.max_tiles) for ad in holdout]
     truth = [ad.letterboxed_boxes(canvas_side) for ad in holdout]
     detector.yolo.args = SimpleNamespace(box=7.5, cls=1.0, dfl=1.5)
     criterion = detector.yolo.init_criterion()
 
-    def draw(rng: np.random.Generator, share_done: float) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(rng: np.random.Generator, share_done: float) -> Tensor:
         # Small canvases are cheap and teach most of it; the last part of the run sees ads as they are served.
         scale = 2 / 3 if share_done < 0.4 else 5 / 6 if share_done < 0.7 else 1
         side = round(canvas_side * scale / 32) * 32
@@ -40,18 +39,14 @@ def detector_task(
         canvases, boxes = zip(
             *(collages.draw(rng, side, mosaic_chance) for _ in range(schedule.batch_size)), strict=True
         )
-        return torch.from_numpy(np.stack(canvases)), _targets(boxes)
-
-    def loss(batch: tuple[Tensor, dict[str, Tensor]]) -> Tensor:
-        canvases, targets = batch
         with mixed_precision(detector):
-            raw = detector.run_yolo(canvases.to(device))
+            raw = detector.run_yolo(batch_for(detector, canvases))
         raw = {
             "boxes": raw["boxes"].float(),
             "scores": raw["scores"].float(),
             "feats": [level.float() for level in raw["feats"]],
         }
-        return criterion(raw, {name: each.to(device) for name, each in targets.items()})[0].sum()
+        return criterion(raw, _targets(boxes, device_of(detector)))[0].sum()
 
     def validate(candidate: Detector) -> float:
         inputs = ([batch_for(candidate, [each]) for each in check[: 1 + (shapes.max_tiles > 1)]] for check in checks)
@@ -59,17 +54,17 @@ def detector_task(
         matches = [Matches.of(kind, found, truth) for kind in VALIDATED_KINDS]
         return float(np.nan_to_num([each.average_precision() for each in matches]).mean())
 
-    workers = Settings().thread_count - 1 if device.type == "cuda" else 0
-    return Task(detector, _optimiser(detector, schedule), loss, validate, draw=draw, workers=workers)
+    return Task(detector, _optimiser(detector, schedule), loss, validate)
 
 
-def _targets(boxes: tuple[Boxes, ...]) -> dict[str, Tensor]:
+def _targets(boxes: tuple[Boxes, ...], device: torch.device) -> dict[str, Tensor]:
     joined = Boxes.joined(boxes)
-    return {
+    targets = {
         "batch_idx": torch.cat([torch.full((len(each.kinds),), float(index)) for index, each in enumerate(boxes)]),
         "cls": torch.from_numpy(joined.kinds).float(),
         "bboxes": box_convert(torch.from_numpy(joined.xyxy), "xyxy", "cxcywh"),
     }
+    return {name: tensor.to(device) for name, tensor in targets.items()}
 
 
 def _optimiser(detector: Detector, schedule: Schedule) -> torch.optim.Optimizer:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,19 +15,18 @@ from adsight_training.devices import mixed_precision
 # As a share of the inputs' mean square. It keeps weights as they were where the sample says little.
 DAMPING = 0.01
 PRUNING_ROUNDS = 4
-_POSITIONS, _PATCHES = "embeddings.position_embedding.weight", "embeddings.patch_embedding.weight"
+_POSITIONS = "embeddings.position_embedding.weight"
 
 
 @torch.no_grad()
-def resampled(whole: Any, size: EncoderSize) -> Any:
-    """The encoder for fewer patches. Positions are interpolated, and a larger patch is read as if it were shrunk."""
-    encoder, state = build_encoder(replace(size, mlp_width=whole.config.intermediate_size)), whole.state_dict()
-    grid = state[_POSITIONS].T.unflatten(1, (whole.config.image_size // whole.config.patch_size, -1))
-    grid = functional.interpolate(grid[None], (size.input_side // size.patch_side,) * 2, mode="bicubic")
-    same = torch.eye(size.patch_side, device=grid.device)[None, None]
-    shrink = functional.interpolate(same, (whole.config.patch_size, size.patch_side), mode="bicubic")[0, 0]
-    changed = {_POSITIONS: grid[0].flatten(1).T, _PATCHES: shrink.T @ state[_PATCHES] @ shrink}
-    encoder.load_state_dict(encoder.state_dict() | state | changed)
+def resampled(whole: Any, input_side: int) -> Any:
+    """The encoder for a smaller picture: its positions are interpolated, and nothing else changes."""
+    encoder, state = build_encoder(EncoderSize(input_side, whole.config.intermediate_size)), whole.state_dict()
+    grid = whole.embeddings.position_embedding.weight.T.unflatten(
+        1, (whole.config.image_size // whole.config.patch_size, -1)
+    )
+    grid = functional.interpolate(grid[None], (input_side // whole.config.patch_size,) * 2, mode="bicubic")
+    encoder.load_state_dict(encoder.state_dict() | state | {_POSITIONS: grid[0].flatten(1).T})
     return encoder.to(grid.device)
 
 

@@ -25,3 +25,7 @@ class CachedEncoder:
         with mixed_precision(self._encoder):
             features = encode(self._encoder, batch_for(self._encoder, [view.folded for view in views]))
         return {name: values.half() for name, values in features._asdict().items()}
+
+
+def batched_features(network: nn.Module, rows: Sequence[Features]) -> Features:
+    return Features(*(batch_for(network, column) for column in zip(*rows, strict=True)))

@@ -32,7 +32,7 @@ def saliency_task[Network: nn.Module](
         with mixed_precision(candidate):
             return inputs["frame"], *predict(candidate, **inputs)
 
-    def loss(rng: np.random.Generator) -> Tensor:
+    def loss(rng: np.random.Generator, _: float) -> Tensor:
         batch = draw(rng, schedule.batch_size)
         frames, gaze, cover = run(network, batch)
         mask, errors = content_mask(frames, gaze.shape[2]), []

@@ -42,7 +42,7 @@ def ssat_task(
         scores = network.shares(split_heads(logits)[0])
         return multi_task_loss(scores, logits, targets, units, weights, classification_weight)
 
-    def loss(rng: np.random.Generator) -> Tensor:
+    def loss(rng: np.random.Generator, _: float) -> Tensor:
         batch = draw_from_pools(pools, rng, schedule.batch_size)
         inputs = batch_by_name(ssat, [each.vary(rng) if each.vary else each.inputs for each in batch])
         with mixed_precision(ssat):
