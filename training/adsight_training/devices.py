@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 
 def device_of(network: nn.Module) -> torch.device:
@@ -14,18 +15,27 @@ def device_of(network: nn.Module) -> torch.device:
 
 def mixed_precision(network: nn.Module) -> torch.autocast:
     """bfloat16 on processors that have it, where it more than doubles the rate."""
-    return torch.autocast(device_of(network).type, torch.bfloat16, enabled=_has_bfloat16(network))
+    return torch.autocast(device_of(network).type, torch.bfloat16, enabled=has_bfloat16(network))
 
 
 def with_fast_matrices(network: nn.Module) -> nn.Module:
     """Casts frozen linear layers once, where `mixed_precision` would cast them at every call."""
     for layer in network.modules():
-        if isinstance(layer, nn.Linear) and not layer.weight.requires_grad and _has_bfloat16(network):
+        if isinstance(layer, nn.Linear) and not layer.weight.requires_grad and has_bfloat16(network):
             layer.weight.data = layer.weight.data.bfloat16()
     return network
 
 
-def _has_bfloat16(network: nn.Module) -> bool:
+class Fp32ForBfloat16(TorchFunctionMode):
+    """Within it, a library's `.bfloat16()` gives FP32, for processors that emulate that type very slowly."""
+
+    def __torch_function__(self, function: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
+        if function is Tensor.bfloat16:
+            return arguments[0].to(torch.float32, copy=True)
+        return function(*arguments, **options or {})
+
+
+def has_bfloat16(network: nn.Module) -> bool:
     on_gpu = device_of(network).type == "cuda"
     return torch.cuda.is_bf16_supported() if on_gpu else torch.cpu._is_avx512_bf16_supported()
 

@@ -57,7 +57,7 @@ def fit_rescorer(rescorer: Rescorer, ads: list[Candidates]) -> None:
         inputs = torch.cat([torch.cat([ad.clues, ad.features], dim=1)[ad.kinds == kind] for ad in ads])
         mean, scale = inputs.mean(dim=0), 1 / inputs.std(dim=0).clamp(min=1e-3) / (inputs.shape[1] - CLUES) ** 0.5
         scale[:CLUES], scale[0] = 1, LOGIT_SCALE
-        model = LogisticRegression(C=1 / PENALTY, max_iter=500).fit(inputs.sub_(mean).mul_(scale).numpy(), hits.numpy())
+        model = LogisticRegression(alpha=PENALTY, max_iter=500).fit(inputs.sub_(mean).mul_(scale).numpy(), hits.numpy())
         weight = torch.from_numpy(model.coef_[0]) * scale
         parts = [rescorer.weights[name] for name in ("on_clues", "on_patches", "on_pooled", "bias")]
         fitted = torch.cat([weight, (model.intercept_[0] - weight @ mean)[None]])

@@ -1,6 +1,8 @@
 """Trains YOLOv8 with Ultralytics' loss."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from adsight.vocabulary import CORE_KINDS
 from adsight_training.data.boxes import Boxes
 from adsight_training.data.labelled import Labelled
 from adsight_training.detector.collages import Collages
-from adsight_training.devices import batch_for, device_of, mixed_precision
+from adsight_training.devices import Fp32ForBfloat16, batch_for, device_of, has_bfloat16, mixed_precision
 from adsight_training.evaluation.metrics import Matches
 from adsight_training.loop import Schedule, Task, matrices_and_vectors
 
@@ -73,4 +75,10 @@ def _optimiser(detector: Detector, schedule: Schedule) -> torch.optim.Optimizer:
 
     matrices, vectors = matrices_and_vectors(detector)
     groups = [{"params": matrices, "use_muon": True, "weight_decay": schedule.weight_decay}, {"params": vectors}]
-    return MuSGD(groups, schedule.learning_rate, momentum=0.9, nesterov=True, muon=0.5, sgd=1.0)
+
+    class Optimiser(MuSGD):
+        def step(self, closure: Any = None) -> Any:
+            with nullcontext() if has_bfloat16(detector) else Fp32ForBfloat16():
+                return super().step(closure)
+
+    return Optimiser(groups, schedule.learning_rate, momentum=0.9, nesterov=True, muon=0.5, sgd=1.0)

@@ -149,7 +149,7 @@ class _Fit:
         logits, coefficients = np.zeros(len(truth)), np.zeros(len(self._mean))
         for rows, unseen in self._folds if self._standard.size else ():
             if len(np.unique(truth[seen := rows[weights[rows] > 0]])) > 1:
-                model = LogisticRegression(C=1 / LOOK_PENALTY, max_iter=300)
+                model = LogisticRegression(alpha=LOOK_PENALTY, max_iter=300)
                 coefficients = model.fit(self._standard[seen], truth[seen], weights[seen]).coef_[0]
                 logits[unseen] = self._standard[unseen] @ coefficients
         return _Reading(logits, coefficients / self._spread)

@@ -104,7 +104,7 @@ def _logistic(features: np.ndarray, classes: np.ndarray, count: int, penalty: fl
     weight, bias, seen = np.zeros((count, features.shape[1])), np.full(count, -10.0), np.unique(classes)
     bias[seen] = 0
     if len(seen) > 1:
-        model = LogisticRegression(C=1 / penalty, max_iter=600).fit(features, classes)
+        model = LogisticRegression(alpha=penalty, max_iter=600).fit(features, classes)
         fitted = seen[-len(model.coef_) :]  # Of two classes, scikit-learn gives the second against the first.
         weight[fitted], bias[fitted] = model.coef_, model.intercept_
     return weight, bias
