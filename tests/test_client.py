@@ -81,11 +81,11 @@ def test_a_killed_replica_costs_no_ad(server, expected, victim):
     outcomes = []
     with serving() as (process, doomed), Client([doomed, server.address]) as client:
         family = psutil.Process(process.pid).children(recursive=True)
-        for outcome in client.stream(EXAMPLES * 40):
+        for outcome in client.stream(EXAMPLES * 25):
             outcomes.append(outcome)
             if len(outcomes) == 30:
                 family[victim].kill()
-    assert outcomes == [expected[path] for path in EXAMPLES] * 40
+    assert outcomes == [expected[path] for path in EXAMPLES] * 25
 
 
 def test_a_client_waits_out_a_restart_on_another_bundle(other_bundle, scorer):

@@ -150,6 +150,7 @@ def test_any_shape_is_explained(scorer, size):
 
 
 @needs_data
+@pytest.mark.full
 def test_every_sample_encoding_is_explained_as_a_caller_without_options_would_get_it(scorer):
     steps = [load_step(scorer.bundle, step, scorer.settings) for step in describe_steps(scorer.bundle.shapes)]
     for path in sorted((DATA / "formats").rglob("*.*")):

@@ -36,7 +36,7 @@ from helpers import noise
 TINY_PAPER = replace(
     PAPER,
     shapes=replace(PAPER.shapes, canvas_side=64, map_side=64, feature_side=2, embedding_size=128),
-    encoder="resnet18",
+    encoder="test_resnet",
     decoder_width=64,
     ssat_layers=1,
 )

@@ -34,6 +34,7 @@ def test_a_lone_word_is_below_the_median(scorer, size):
 
 
 @needs_data
+@pytest.mark.full
 def test_lone_faces_and_plain_photos_are_below_the_median(scorer):
     val = in_split(load_examples(DATA), "val")
     faces = [face.image for ad in val if ad.boxes for face in ad.labelled().elements("face", margin=0.3, largest=1)]

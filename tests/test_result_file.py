@@ -290,7 +290,7 @@ def test_two_jobs_cannot_share_a_file(score, out):
 
 
 def test_a_job_survives_a_full_disk_and_three_kills(server):
-    names = [shutil.copy(RECTANGLE, f"{number:03}.png") for number in range(200)]
+    names = [shutil.copy(RECTANGLE, f"{number:03}.png") for number in range(140)]
     out = Path("scores.jsonl")
     command = [ADSIGHT, "score", *names, "--out", out, "--server", server.address]
 

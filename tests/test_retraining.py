@@ -22,7 +22,7 @@ from harness import serving
 from helpers import EXAMPLES, FEED
 
 QUICKLY = ["--data", "ads.jsonl", "--steps", "2", "--batch-size", "4"]
-ADS = 20
+ADS, HELD_OUT = 20, 12
 
 
 def write_manifest(**more_labels):
@@ -104,7 +104,7 @@ def test_compact_is_distilled_trained_exported_calibrated_and_evaluated(capsys):
 
 
 def test_a_finished_run_is_not_passed_off_as_that_of_other_data_or_another_detector(capsys):
-    write_manifest()
+    write_manifest(gaze_map=lambda number: "gaze.png" if number in (0, HELD_OUT) else None)
     assert adsight_train(["detector", *QUICKLY]) == 0
     assert adsight_train(["saliency", *QUICKLY]) == 0
     trained = Path("runs/compact/detector.safetensors").read_bytes()

@@ -1,5 +1,6 @@
 """One contract for every way to score: in process and through the real ensemble, an ad at a time and in batches."""
 
+import functools
 import itertools
 import json
 from dataclasses import replace
@@ -44,8 +45,10 @@ def as_alone(either, expected, request):
             replace(result, file=str(path), input_hash=expected[path].input_hash) == expected[path]
         )
 
+    score_alone = functools.cache(either.score)
+
     def is_close(result, path):
-        alone = either.score(path)
+        alone = score_alone(path)
         return score_gap(result, alone) < 2e-4 and [each.kind for each in result.elements] == [
             each.kind for each in alone.elements
         ]
