@@ -79,6 +79,7 @@ def figures(scorer, tmp_path_factory):
 
 @needs_data
 @pytest.mark.full
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize(
     ("output", "measure", "floor"),
     [("heatmap", "cc", 0.78), ("conversion_intent", "srcc", 0.55), ("elements", "mean_f1", 0.68)],
@@ -91,6 +92,7 @@ def test_the_shipped_bundle_meets_its_floors_and_its_recorded_figures(figures, o
 
 @needs_data
 @pytest.mark.full
+@pytest.mark.timeout(1200)
 def test_figures_come_by_kind_and_by_group(figures):
     assert figures["elements"]["by_kind"]["product"]["ap50"] > 0.3
     assert figures["groups"]["source: web_ads"]["conversion_intent"] == figures["conversion_intent"]

@@ -8,6 +8,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from importlib import metadata
 from pathlib import Path
@@ -20,16 +21,13 @@ from adsight.errors import AdsightError
 from adsight.settings import Settings
 
 VERSION = "3.12"
+IS_THIS_VERSION = sysconfig.get_python_version() == VERSION
 FOLDER = Path(sys.prefix, "adsight-triton")
 _PYTHON, _INSTALLED = "bin/python", "requirements.txt"
 
 
 def triton_python(settings: Settings) -> Path:
-    if (
-        sys.version.startswith(f"{VERSION}.")
-        and np.__version__.startswith("1.")
-        and importlib.util.find_spec("pytriton")
-    ):
+    if IS_THIS_VERSION and np.__version__.startswith("1.") and importlib.util.find_spec("pytriton"):
         return Path(sys.executable)
     python, record = FOLDER / _PYTHON, FOLDER / _INSTALLED
     is_installed = python.exists() and record.exists()
@@ -69,7 +67,7 @@ def _requirements(settings: Settings) -> list[str]:
 def _uv(*arguments: str | Path) -> str:
     # In a clone, .python-version would hide pyenv's other Pythons.
     environment = os.environ | {"PYENV_VERSION": VERSION}
-    command = [sys.executable, "-m", "uv", *arguments]
+    command = [sys.executable, "-P", "-m", "uv", *arguments]
     finished = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=False)
     if finished.returncode:
         raise AdsightError(f"could not install Triton in {FOLDER}; it needs Python {VERSION}, which --python can name")

@@ -16,6 +16,7 @@ from adsight.ensemble import GPU_BATCHES, GRAPH_STEPS, MAX_REQUEST_ADS
 from adsight.errors import AdsightError
 from adsight.settings import Settings
 from adsight.triton.admission import Admission
+from adsight.triton.environment import IS_THIS_VERSION
 from adsight.triton.listener import Listener
 from adsight.triton.process import Launchable
 from adsight.triton.server import Server
@@ -31,7 +32,7 @@ class ContainersTriton:
     server: Path
     repository: Path
     cores: int
-    import_path = sys.path
+    import_path = sys.path if IS_THIS_VERSION else ()
 
     def environment(self) -> dict[str, str]:
         return dict(os.environ)
