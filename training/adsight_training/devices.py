@@ -15,13 +15,14 @@ def device_of(network: nn.Module) -> torch.device:
 
 def mixed_precision(network: nn.Module) -> torch.autocast:
     """bfloat16 on processors that have it, where it more than doubles the rate."""
-    return torch.autocast(device_of(network).type, torch.bfloat16, enabled=has_bfloat16(network))
+    device = device_of(network).type
+    return torch.autocast(device, torch.bfloat16, enabled=has_bfloat16(device))
 
 
 def with_fast_matrices(network: nn.Module) -> nn.Module:
     """Casts frozen linear layers once, where `mixed_precision` would cast them at every call."""
     for layer in network.modules():
-        if isinstance(layer, nn.Linear) and not layer.weight.requires_grad and has_bfloat16(network):
+        if isinstance(layer, nn.Linear) and not layer.weight.requires_grad and has_bfloat16(layer.weight.device.type):
             layer.weight.data = layer.weight.data.bfloat16()
     return network
 
@@ -35,9 +36,8 @@ class Fp32ForBfloat16(TorchFunctionMode):
         return function(*arguments, **options or {})
 
 
-def has_bfloat16(network: nn.Module) -> bool:
-    on_gpu = device_of(network).type == "cuda"
-    return torch.cuda.is_bf16_supported() if on_gpu else torch.cpu._is_avx512_bf16_supported()
+def has_bfloat16(device: str) -> bool:
+    return torch.cuda.is_bf16_supported() if device == "cuda" else torch.cpu._is_avx512_bf16_supported()
 
 
 def batch_for(network: nn.Module, rows: Sequence[Any]) -> Tensor:

@@ -21,6 +21,7 @@ from adsight.errors import AdsightError, ScoringError
 from adsight.images.decoding import decode
 from adsight_training.align.protocol import PENDING_CALL, as_result, instruction
 from adsight_training.align.tools import call_tool
+from adsight_training.devices import has_bfloat16
 
 ADAPTER_FILE = "adapter_config.json"
 IMAGE_SIDE = 512
@@ -50,7 +51,8 @@ class Critic:
         base = str(PeftConfig.from_pretrained(source).base_model_name_or_path) if is_adapter else source
         try:
             self.processor = AutoProcessor.from_pretrained(base, padding_side="left")
-            model = AutoModelForImageTextToText.from_pretrained(base, dtype=torch.bfloat16).to(device)
+            precision = torch.bfloat16 if has_bfloat16(device) else torch.float32
+            model = AutoModelForImageTextToText.from_pretrained(base, dtype=precision).to(device)
         except (OSError, ValueError) as error:
             raise AdsightError(f"{base} is neither a critic's folder nor a vision-language model: {error}") from error
         if model.config.model_type in ("idefics3", "smolvlm"):

@@ -25,6 +25,7 @@ from adsight_training.align.pairs import Pair, drawn_pairs
 from adsight_training.align.protocol import RESULT
 from adsight_training.align.rewards import total_reward
 from adsight_training.data.examples import Example
+from adsight_training.devices import has_bfloat16
 
 SAMPLES_PER_QUESTION = 4
 SFT_FOLDER, RECIPE_FILE = "sft", "recipe.json"
@@ -157,7 +158,7 @@ def _settings(recipe: Recipe, steps: int, rate: float, folder: Path) -> dict[str
         "per_device_train_batch_size": recipe.batch_size,
         "learning_rate": rate,
         "warmup_steps": steps // 20,
-        "bf16": True,
+        "bf16": has_bfloat16(recipe.device),
         "use_cpu": recipe.device == "cpu",
         "activation_checkpointing": recipe.device != "cpu",
         "remove_unused_columns": False,

@@ -78,7 +78,7 @@ def _optimiser(detector: Detector, schedule: Schedule) -> torch.optim.Optimizer:
 
     class Optimiser(MuSGD):
         def step(self, closure: Any = None) -> Any:
-            with nullcontext() if has_bfloat16(detector) else Fp32ForBfloat16():
+            with nullcontext() if has_bfloat16(device_of(detector).type) else Fp32ForBfloat16():
                 return super().step(closure)
 
     return Optimiser(groups, schedule.learning_rate, momentum=0.9, nesterov=True, muon=0.5, sgd=1.0)
