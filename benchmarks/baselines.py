@@ -2,19 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import Executor
 from pathlib import Path
 
 from adsight.bundle import Bundle
-from adsight.ensemble import GRAPH_STEPS, Shapes, Step, Tensors, describe_steps, graph_steps
-from adsight.images.decoding import decode
+from adsight.ensemble import Step, describe_steps, graph_steps
 from adsight.pipeline import load_step
-from adsight.runtimes.onnxruntime import open_session
-from adsight.runtimes.precision import derive_graph
 from adsight.settings import Settings
 from adsight.steps.base import RunStep, each_ad
-from adsight.steps.preprocess import Preprocessor
 from adsight.triton.server import Server
+from stock_steps import full_size_decoding
 
 _STOCK_MODEL = """\
 import sys
@@ -22,30 +18,13 @@ import sys
 sys.path.insert(0, {benchmarks!r})
 from adsight.settings import Settings
 from adsight.triton.backend import StepModel
-from baselines import stock_step
+from stock_steps import stock_step
 
 
 class TritonPythonModel(StepModel):
     settings = {settings!r}
     load_step = staticmethod(stock_step)
 """
-
-
-def full_size_decoding(shapes: Shapes) -> RunStep:
-    preprocessor = Preprocessor(shapes)
-
-    def run(inputs: Tensors) -> Tensors:
-        image = decode(inputs["image"].item()).image
-        return preprocessor.without_pixels(inputs, image.size) | preprocessor.canvases(image, image.size)
-
-    return each_ad(run)
-
-
-def stock_step(bundle: Bundle, step: Step, settings: Settings, pool: Executor | None = None) -> RunStep:
-    """The FP32 graph in a session with ONNX Runtime's default options."""
-    if step.name in GRAPH_STEPS:
-        return each_ad(open_session(derive_graph(bundle.graph_path(step.name), "fp32"), step))
-    return full_size_decoding(bundle.shapes) if step.name == "preprocess" else load_step(bundle, step, settings, pool)
 
 
 class StockServer(Server):

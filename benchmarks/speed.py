@@ -17,8 +17,9 @@ from adsight.steps.base import RunStep
 from adsight.triton.listener import Listener
 from adsight_client import Client
 from arithmetic import gigaflops, peak_gigaflops
-from baselines import StockServer, eager_steps, steps_of, stock_step
+from baselines import StockServer, eager_steps, steps_of
 from harness import ads_parser, chosen_ads, print_table, score_all, seconds, serving, write_copies
+from stock_steps import stock_step
 
 ROUNDS, PAPER_ADS, PROFILED_ADS = 3, 12, 12
 INT8_STEPS = ("detector", "saliency")

@@ -11,10 +11,13 @@ from adsight import Ad
 from adsight.bundle import open_bundle
 from adsight.pipeline import run_one
 from adsight.settings import Settings
+from adsight.triton.listener import Listener
+from adsight_client import Client
 from arrivals import BURST_S, PERIOD_S, arrivals
-from baselines import eager_steps, steps_of, stock_step
+from baselines import StockServer, eager_steps, steps_of
 from helpers import FEED, RECTANGLE
 from load import Locust
+from stock_steps import stock_step
 
 
 def test_bursts_double_the_rate():
@@ -40,3 +43,9 @@ def test_the_baselines_give_the_same_scores(expected):
     for steps in (steps_of(bundle, Settings(), stock_step), eager_steps("compact", bundle.folder)):
         aesthetic = run_one(steps.values(), Ad(FEED).to_tensors())["aesthetic"].item()
         assert aesthetic == pytest.approx(expected[FEED].scores.aesthetic, abs=0.15)
+
+
+@pytest.mark.full
+def test_the_stock_server_gives_the_same_scores(expected):
+    with StockServer(listener=Listener(port=0)) as stock, Client(stock.address) as client:
+        assert client.score(FEED).scores.aesthetic == pytest.approx(expected[FEED].scores.aesthetic, abs=0.15)

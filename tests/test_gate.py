@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import functools
+import gc
 import itertools
 import json
 import re
@@ -29,6 +30,7 @@ from adsight.triton import callers, progress, transport
 from adsight.triton.admission import MB
 from adsight.triton.budget import Budget, OverloadError
 from adsight.triton.footprint import decoding_bytes
+from adsight.triton.gate import _to_its_end
 from adsight.triton.listener import Listener
 from adsight.triton.payload import prepare
 from adsight.triton.server import Server
@@ -409,6 +411,20 @@ def test_full_shared_memory_is_named(capfd):
         with stub_for(address) as stub, pytest.raises(grpc.RpcError, match="/dev/shm is full"):
             stub.ModelInfer(request(*[padded(0.12)] * 8))
     assert "shared memory" in capfd.readouterr().err
+
+
+def test_the_error_of_an_abandoned_ad_is_not_logged(caplog):
+    async def abandon():
+        work = asyncio.get_running_loop().create_future()
+        waiting = asyncio.create_task(_to_its_end(work, lambda: work.set_exception(OSError("the caller has left"))))
+        await asyncio.sleep(0)
+        waiting.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await waiting
+
+    asyncio.run(abandon())
+    gc.collect()
+    assert caplog.text == ""
 
 
 def test_a_full_temporary_folder_is_named(small_server, caplog, monkeypatch):

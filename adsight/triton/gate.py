@@ -186,7 +186,8 @@ def freeing_frames() -> Iterator[None]:
 async def _to_its_end[Value](work: asyncio.Future[Value], on_cancel: Callable[[], None] | None = None) -> Value:
     """A thread cannot be cancelled, and its memory is in use until it returns."""
     try:
-        return await asyncio.shield(work)
+        await asyncio.wait([work])  # `shield` would log the error of every abandoned ad.
+        return work.result()
     except asyncio.CancelledError:
         with contextlib.suppress(OSError):
             if on_cancel:
